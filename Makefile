@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --disable-pip-version-check --no-compile -c constraints.txt
+
+.PHONY: demo test lint test-kubelet test-versions bench chaos manifests constraints clean
+
+demo: $(VENV)/.lab
+	$(BIN)/fabricfit demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ARGS="-m 'kubelet and short'" runs the form that CI runs.
+test-kubelet: $(VENV)/.dev
+	$(BIN)/pytest tests/guest -m kubelet $(ARGS)
+
+test-versions: $(VENV)/.dev
+	for version in 1.30 1.32 1.34; do \
+		FABRICFIT_LAB_KUBERNETES=$$version $(BIN)/pytest -n 3 --dist loadfile tests/e2e || exit; \
+	done
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+chaos: $(VENV)/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+manifests: $(VENV)/.dev
+	$(BIN)/python -m deploy.render
+
+constraints: $(VENV)/.dev
+	sed -i '2,$$d' constraints.txt
+	$(BIN)/pip freeze --exclude-editable >> constraints.txt
+
+clean:
+	rm -rf $(VENV) .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+
+$(BIN)/pip:
+	@echo "Creating $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing fabricfit[$*] into $(VENV)"
+	@$(INSTALL) --quiet -e '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""fabricfit places Kubernetes pods on GPU sets that can talk over the fabric."""

@@ -1,0 +1,1 @@
+"""The fabricfit command."""

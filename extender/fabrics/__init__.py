@@ -1,0 +1,1 @@
+"""Outside controllers: NVLink logical partitions and composable GPUs."""

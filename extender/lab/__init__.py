@@ -1,0 +1,1 @@
+"""A local control plane and simulated nodes, for the demo, tests and benchmarks."""

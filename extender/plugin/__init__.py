@@ -1,0 +1,1 @@
+"""The per-node device plugin: describes the node, guards allocation, activates sets."""

@@ -1,0 +1,1 @@
+"""What the plugin knows about each kind of hardware."""

@@ -1,0 +1,1 @@
+"""The annotation formats, and how API objects become the core's nodes and pods."""

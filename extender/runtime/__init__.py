@@ -1,0 +1,1 @@
+"""What every process needs: settings, input files, logs and background tasks."""

@@ -1,0 +1,1 @@
+"""Assembles the extender, the outside integrations and the page into one process."""

@@ -1,0 +1,1 @@
+"""Replays job traces through fabricfit's placement and through its peers'."""
