@@ -1,0 +1,50 @@
+"""A node, as its annotations describe it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from extender.core.board import Board
+from extender.core.layout import Layout, Partition
+from extender.core.marks import Mark
+from extender.core.pod import Taint
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    name: str
+    version: int = field(default=0, compare=False)
+    managed: bool = True
+    layout: Layout | None = None
+    fault: str | None = None  # Why its records cannot be trusted, with the remedy.
+    blocked: str | None = None  # Why its plugin wants no new pods for now.
+    withheld: Mapping[str, str] = field(default_factory=dict)  # By the plugin or the operator.
+    active: frozenset[int] = frozenset()
+    active_only: bool = False
+    unavailable: Mapping[int, str] = field(default_factory=dict)
+    held: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    marks: tuple[Mark, ...] = ()
+    domain: str | None = None
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+
+    def offered_partitions(self) -> list[Partition]:
+        """The partitions that a new pod may get."""
+        return [
+            partition
+            for partition in (self.layout.partitions if self.layout else ())
+            if partition.id not in self.unavailable
+            and (partition.id in self.active or not self.active_only)
+        ]
+
+    def offered_board(self) -> Board:
+        """The sets that a new pod may get: the table, less what is unavailable or inactive."""
+        if self.layout is None:
+            return Board.of(0)
+        board = self.layout.board
+        if not self.unavailable and not self.active_only:
+            return board
+        masks = (partition.mask for partition in self.offered_partitions())
+        return Board.of(board.width, masks, () if self.active_only else board.meshes)
+
+    def partition_id(self, mask: int) -> int | None:
+        return next((p.id for p in self.offered_partitions() if p.mask == mask), None)

@@ -1,0 +1,17 @@
+"""How a call to the API server can fail."""
+
+from extender.runtime.loops import Transient
+
+
+class ApiError(Transient):
+    """`status` is the HTTP status, or 0 if no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{message} (HTTP {status})" if status else message)
+        self.status = status
+        self.message = message
+
+    @property
+    def may_have_happened(self) -> bool:
+        """Whether the write may have been stored, or may be yet."""
+        return not 400 <= self.status < 500 or self.status == 408

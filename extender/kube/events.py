@@ -1,0 +1,86 @@
+"""Kubernetes events, sent in the background so that reporting never slows the work."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from cachetools import TTLCache
+
+from extender.core.pod import Pod
+from extender.kube.api import Api
+from extender.kube.errors import ApiError
+from extender.records.base import Json, write_time
+from extender.runtime.errors import clipped
+from extender.runtime.loops import Backoff, Clock
+
+log = logging.getLogger(__name__)
+
+_REPEAT_AFTER = 30 * 60  # The API server keeps an event for an hour.
+_BACKLOG = 4096
+_SPACING = 0.01
+_TRIES = 3
+_LONGEST_MESSAGE = 1024
+
+
+class Recorder:
+    """An event that repeats the last one on its `topic`, by default its reason, is dropped."""
+
+    def __init__(self, api: Api, component: str, clock: Clock) -> None:
+        self._api, self._component, self._clock = api, component, clock
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+        self._said: TTLCache[tuple[str, str], str] = TTLCache(1 << 15, _REPEAT_AFTER, clock)
+
+    def pod(
+        self, pod: Pod, reason: str, message: str, *, warning: bool = False, topic: str = ""
+    ) -> None:
+        subject = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        self._record(subject, reason, message, warning, topic)
+
+    def node(
+        self, name: str, reason: str, message: str, *, warning: bool = False, topic: str = ""
+    ) -> None:
+        # `kubectl describe node` looks for the name in place of the UID, as the kubelet writes it.
+        self._record({"kind": "Node", "name": name, "uid": name}, reason, message, warning, topic)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._send(await self._queue.get())
+            await asyncio.sleep(_SPACING)
+
+    async def flush(self) -> None:
+        """Send what is queued, for a command that has no background loop."""
+        while not self._queue.empty():
+            await self._send(self._queue.get_nowait())
+
+    def _record(self, subject: Json, reason: str, message: str, warning: bool, topic: str) -> None:
+        key = subject["uid"], topic or reason
+        if self._said.get(key) == message or self._queue.full():
+            return
+        self._said[key] = message
+        now = write_time(self._clock())
+        self._queue.put_nowait(
+            {
+                "metadata": {"generateName": f"{subject['name'][:50].rstrip('.-')}-"},
+                "involvedObject": {"apiVersion": "v1", **subject},
+                "type": "Warning" if warning else "Normal",
+                "reason": reason,
+                "message": clipped(message, _LONGEST_MESSAGE),
+                "source": {"component": self._component},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+        )
+
+    async def _send(self, event: Json) -> None:
+        namespace = event["involvedObject"].get("namespace", "default")
+        backoff = Backoff(first=0.5)
+        for _ in range(_TRIES):
+            try:
+                await self._api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
+            except ApiError as error:
+                log.warning("event %s not recorded: %s", event["reason"], error)
+                if error.may_have_happened or error.status == 429:
+                    await backoff.sleep()
+                    continue
+            return

@@ -1,0 +1,94 @@
+"""fabricfit.io/hold and fabricfit.io/restrictions: the extender's own marks on a node."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+from pydantic import AwareDatetime, Field
+
+from extender.core.marks import Hold, Mark, Restriction
+from extender.records.base import DeviceId, Part, Record
+from extender.records.topology import DeviceSet
+
+
+class HoldEntry(Part):
+    devices: DeviceSet
+    holder: str = Field(alias="for")
+    key: str
+    why: str
+    deadline: AwareDatetime
+    priority: int | None = None
+
+
+class Holds(Record):
+    KEY = "fabricfit.io/hold"
+
+    holds: tuple[HoldEntry, ...] = ()
+
+
+class RestrictionEntry(Part):
+    source: str
+    blocked: str | None = None
+    withheld: dict[DeviceId, str] = Field(default_factory=dict)
+    deadline: AwareDatetime | None = None
+
+
+class Restrictions(Record):
+    KEY = "fabricfit.io/restrictions"
+
+    restrictions: tuple[RestrictionEntry, ...] = ()
+
+
+def read_marks(annotations: Mapping[str, str]) -> tuple[Mark, ...]:
+    marks: list[Mark] = []
+    if holds := Holds.find(annotations):
+        marks += [
+            Hold(**{**dict(entry), "deadline": entry.deadline.timestamp()}) for entry in holds.holds
+        ]
+    if restrictions := Restrictions.find(annotations):
+        marks += [
+            Restriction(
+                source=entry.source,
+                blocked=entry.blocked,
+                withheld=tuple(entry.withheld.items()),
+                deadline=entry.deadline.timestamp() if entry.deadline else None,
+            )
+            for entry in restrictions.restrictions
+        ]
+    return tuple(marks)
+
+
+def write_marks(marks: Sequence[Mark]) -> dict[str, str | None]:
+    """The annotations that store these marks. None removes an annotation that would be empty."""
+    holds = tuple(
+        HoldEntry.model_validate(
+            {
+                "devices": mark.devices,
+                "for": mark.holder,
+                "key": mark.key,
+                "why": mark.why,
+                "deadline": _moment(mark.deadline),
+                "priority": mark.priority,
+            }
+        )
+        for mark in marks
+        if isinstance(mark, Hold)
+    )
+    restrictions = tuple(
+        RestrictionEntry(
+            source=mark.source,
+            blocked=mark.blocked,
+            withheld=dict(mark.withheld),
+            deadline=None if mark.deadline is None else _moment(mark.deadline),
+        )
+        for mark in marks
+        if isinstance(mark, Restriction)
+    )
+    return {
+        Holds.KEY: Holds(holds=holds).dump() if holds else None,
+        Restrictions.KEY: Restrictions(restrictions=restrictions).dump() if restrictions else None,
+    }
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(math.ceil(seconds), UTC)

@@ -1,0 +1,75 @@
+"""fabricfit.io/topology: a node's devices and the sets of them that work."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from extender.core import layout
+from extender.records.base import MOST_DEVICES, DeviceId, Part, Record
+from extender.records.pci import normalise_pci
+
+MOST_PARTITIONS = 1024
+MOST_MESHES = 32
+
+DeviceSet = Annotated[tuple[DeviceId, ...], Field(min_length=1, max_length=MOST_DEVICES)]
+
+
+class Device(Part):
+    id: DeviceId
+    module: int | None = None
+    pci: str | None = None
+    numa: int | None = None
+    uuid: str | None = None
+
+    @field_validator("pci")
+    @classmethod
+    def _as_sysfs_spells_it(cls, pci: str) -> str:
+        return normalise_pci(pci) or pci
+
+
+class Partition(Part):
+    id: int | None = None
+    devices: DeviceSet
+
+
+class Mesh(Part):
+    cells: tuple[DeviceSet, ...] = Field(max_length=MOST_DEVICES)
+    sizes: tuple[PositiveInt, ...] = Field(max_length=MOST_DEVICES)
+
+
+class Topology(Record):
+    KEY = "fabricfit.io/topology"
+
+    resource: str = Field(min_length=1, max_length=317)
+    devices: tuple[Device, ...] = Field(max_length=MOST_DEVICES)
+    partitions: tuple[Partition, ...] = Field(default=(), max_length=MOST_PARTITIONS)
+    meshes: tuple[Mesh, ...] = Field(default=(), max_length=MOST_MESHES)
+
+    @model_validator(mode="after")
+    def _sets_name_real_devices_once(self) -> Self:
+        _refuse_repeats("devices lists device", (device.id for device in self.devices))
+        _refuse_repeats("partitions lists id", (p.id for p in self.partitions if p.id is not None))
+        known = {device.id for device in self.devices}
+        sets = [(f"partition {p.id}", p.devices) for p in self.partitions]
+        sets += [("a mesh", sum(mesh.cells, ())) for mesh in self.meshes]
+        for name, members in sets:
+            _refuse_repeats(f"{name} lists device", members)
+            if strangers := set(members) - known:
+                raise ValueError(f"{name} names device {min(strangers)!r}, which is not in devices")
+        return self
+
+    def to_layout(self) -> layout.Layout:
+        return layout.Layout(
+            self.resource,
+            [layout.Device(each.id, each.module, each.pci, each.uuid) for each in self.devices],
+            [(partition.id, partition.devices) for partition in self.partitions],
+            [(mesh.cells, mesh.sizes) for mesh in self.meshes],
+        )
+
+
+def _refuse_repeats(what: str, items: Iterable[Hashable]) -> None:
+    listed = list(items)
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"{what} {Counter(listed).most_common(1)[0][0]!r} more than once")

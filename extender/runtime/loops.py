@@ -1,0 +1,60 @@
+"""Background loops that survive their own failures."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+Clock = Callable[[], float]
+"""Seconds since the epoch. Passed in, so that tests and simulations can supply their own."""
+
+log = logging.getLogger(__name__)
+
+
+class Transient(Exception):
+    """An outside party failed in a way that is expected now and then, and worth a retry."""
+
+
+class Backoff:
+    def __init__(self, first: float = 0.1, longest: float = 10.0) -> None:
+        self._first = self._next = first
+        self._longest = longest
+
+    def reset(self) -> None:
+        self._next = self._first
+
+    async def sleep(self) -> None:
+        delay, self._next = self._next, min(self._next * 2, self._longest)
+        await asyncio.sleep(delay)
+
+
+async def repeat(
+    name: str,
+    step: Callable[[], Awaitable[object]],
+    *,
+    every: float,
+    sooner: asyncio.Event | None = None,
+    spacing: float = 0.0,
+) -> NoReturn:
+    """Run a step now and then periodically, and whenever `sooner` is set.
+
+    `spacing` is the least pause between two runs, which turns a burst of events into one run.
+    A step that raises is logged and retried with backoff.
+    """
+    sooner = sooner or asyncio.Event()
+    backoff = Backoff()
+    while True:
+        sooner.clear()
+        try:
+            await step()
+        except Exception as error:
+            expected = isinstance(error, Transient)
+            log.warning("%s failed: %s", name, error, exc_info=not expected)
+            await backoff.sleep()
+            continue
+        backoff.reset()
+        await asyncio.sleep(spacing)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(0.0, every - spacing)):
+                await sooner.wait()
