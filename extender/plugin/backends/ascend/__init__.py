@@ -1,0 +1,1 @@
+"""Huawei Ascend chips, read and prepared through npu-smi."""
