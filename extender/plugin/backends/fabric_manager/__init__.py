@@ -1,0 +1,1 @@
+"""HGX boards whose NVSwitch partitions Fabric Manager switches on and off."""

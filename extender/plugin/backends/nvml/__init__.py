@@ -1,0 +1,1 @@
+"""GPUs on the NVIDIA driver whose links need no activation."""
