@@ -4,7 +4,7 @@ from pathlib import Path
 
 import grpc
 
-_OPTIONS = (
+CHANNEL_OPTIONS = (
     # The default is the percent-encoded path, which strict HTTP/2 servers refuse.
     ("grpc.default_authority", "localhost"),
     # Channels to one path otherwise share their backoff, so a fresh one would fail at once
@@ -20,4 +20,4 @@ def unix_address(socket: Path) -> str:
 
 def open_channel(socket: Path) -> grpc.aio.Channel:
     """A channel with no memory of earlier failures. Open one per attempt, with `async with`."""
-    return grpc.aio.insecure_channel(unix_address(socket), options=_OPTIONS)
+    return grpc.aio.insecure_channel(unix_address(socket), options=CHANNEL_OPTIONS)

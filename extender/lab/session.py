@@ -1,256 +1,139 @@
-"""One experiment on a control plane: what it starts, and the cleaning up after it."""
+"""The lab as its users see it: a cluster, its components and its simulated nodes."""
 
-import json
-import sys
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-import yaml
-
-from extender.lab import binaries, topologies
-from extender.lab.api import Json
-from extender.lab.cluster import Cluster
+from extender.lab import manifests, topologies
+from extender.lab.api import Api, Json
+from extender.lab.components import Components
 from extender.lab.controlplane import ControlPlane
-from extender.lab.credentials import Credentials, OneToken
-from extender.lab.processes import Process, ProcessGroup, free_port
-from extender.lab.proxy import FaultProxy
-
-FABRICFIT = (sys.executable, "-m", "extender")
-ConfigEdit = Callable[[Json], object]
-
-
-def shipped_scheduler_config() -> Json:
-    in_wheel = Path(__file__).with_name("scheduler-config.yaml")
-    in_checkout = Path(__file__).parents[2] / "config" / in_wheel.name
-    config: Json = yaml.safe_load((in_wheel if in_wheel.exists() else in_checkout).read_text())
-    return config
+from extender.lab.counting import CountingPlugin
+from extender.lab.credentials import Credentials
+from extender.lab.errors import LabError
+from extender.lab.processes import Process
+from extender.lab.standin.kubelet import Kubelet
+from extender.lab.standin.machine import Machine
+from extender.lab.standin.workloads import Container
+from extender.lab.waiting import wait_for
 
 
-class Lab(Cluster):
-    """Leaving its `with` block kills what it started and wipes the control plane.
+@dataclass(frozen=True)
+class SimulatedNode:
+    name: str
+    kubelet: Kubelet
+    plugin: Process
 
-    Starters return once the component is ready, unless given `wait=False`. `via` sends the
-    component's API requests through a fault proxy.
-    """
+    def reboot(self, *, plugin_first: bool = False) -> None:
+        """On a real node the pods are nearly always admitted before the plugin is up."""
+        self.plugin.kill()
+        self.kubelet.power_off()
+        if not plugin_first:
+            self.kubelet.start(plugin_first=False)
+        self.plugin.start(wait=False)
+        if plugin_first:
+            self.kubelet.start()
+        self.plugin.wait_ready()
 
+
+class Lab(Components):
     def __init__(self, plane: ControlPlane, credentials: Credentials | None = None) -> None:
-        super().__init__(plane.api)
-        self.plane = plane
-        self.kubeconfig = plane.kubeconfig
-        self.credentials = credentials or OneToken(plane.admin_token)
-        self.processes: list[Process] = []
-        self.cleanup = ExitStack()
-        self.cleanup.callback(plane.wipe)
-        self.folder = Path(
-            self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="", dir=plane.folder))
-        )
-        self._group = ProcessGroup()
-        self.cleanup.callback(self._group.close)
-        self._schedulers: list[Process] = []
+        super().__init__(plane, credentials)
+        self.kubelets: dict[str, Kubelet] = {}
 
-    def __enter__(self) -> Self:
-        return self
+    def start_kubelet(self, name: str, *, version: str | None = None, **options: Any) -> Kubelet:
+        """A node with the stand-in alone, which acts as the API server's release unless told.
 
-    def __exit__(self, *_: object) -> None:
-        self.cleanup.close()
+        The options are those of `manifests.node`.
+        """
+        if not self.api.find(f"/api/v1/nodes/{name}"):
+            self.api.create(manifests.node(name, **options))
+        # Numbered, because a socket's path is limited to 107 characters.
+        folder = self.folder / f"k{len(self.kubelets)}"
+        minor = int(version.split(".")[1]) if version else self.plane.minor_version
+        machine = Machine(name, folder, minor, self.folder / f"kubelet-{name}.log")
+        kubelet = self.kubelets[name] = Kubelet(machine, self._connect)
+        self.cleanup.callback(kubelet.stop)
+        kubelet.start()
+        return kubelet
 
-    def proxy(self) -> FaultProxy:
-        proxy = FaultProxy(self.plane.url, self.plane.keys)
-        self.cleanup.callback(proxy.close)
-        return proxy
-
-    def write_kubeconfig(self, token: str | None = None, via: FaultProxy | None = None) -> Path:
-        path = self._new_file("kubeconfig")
-        return self.plane.write_kubeconfig(path, token, via.url if via else None)
-
-    def run(
-        self, name: str, command: Sequence[str | Path], *, wait: bool = True, **options: Any
-    ) -> Process:
-        """Starts any program. The options are those of `Process`."""
-        name = self._new_file(name, ".log").stem
-        process = Process(name, command, group=self._group, folder=self.folder, **options)
-        self.processes.append(process)
-        self.cleanup.callback(process.kill)
-        process.start(wait=wait)
-        return process
-
-    def start_fabricfit(
-        self, settings: Json | None = None, *, edit: ConfigEdit | None = None, **options: Any
-    ) -> tuple[Process, Process]:
-        """The extender and its scheduler. The options are those of `start_extender`."""
-        extender = self.start_extender(settings, wait=False, **options)
-        scheduler = self.start_scheduler(extender, edit=edit, wait=False)
-        extender.wait_ready()
-        scheduler.wait_ready()
-        return extender, scheduler
-
-    def start_extender(
+    def start_node(
         self,
-        settings: Json | None = None,
-        *,
-        port: int | None = None,
-        flags: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
-        via: FaultProxy | None = None,
-        wait: bool = True,
-    ) -> Process:
-        """`fabricfit serve`, with the settings in its --config file."""
-        address = f"127.0.0.1:{port or free_port()}"
-        kubeconfig = self.write_kubeconfig(self.credentials.extender(), via)
-        command = [*FABRICFIT, "serve", "--listen", address, "--kubeconfig", str(kubeconfig)]
-        if settings:
-            command += ["--config", str(self._write_yaml("settings", settings))]
-        return self.run(
-            "extender",
-            [*command, *flags],
-            env=env,
-            url=f"http://{address}",
-            ready=lambda: self.api.answers(f"http://{address}/readyz"),
-            wait=wait,
-        )
-
-    def start_scheduler(
-        self,
-        extender: Process | str,
-        *,
-        edit: ConfigEdit | None = None,
-        flags: Sequence[str] = (),
-        via: FaultProxy | None = None,
-        wait: bool = True,
-    ) -> Process:
-        """kube-scheduler with the shipped configuration, which `edit` may change in place."""
-        config = shipped_scheduler_config()
-        config["extenders"][0]["urlPrefix"] = (
-            extender if isinstance(extender, str) else extender.url
-        )
-        kubeconfig = self.write_kubeconfig(self.credentials.scheduler(), via)
-        return self._start_scheduler("scheduler", config, kubeconfig, edit, flags, wait)
-
-    def start_stock_scheduler(
-        self, *, edit: ConfigEdit | None = None, flags: Sequence[str] = (), wait: bool = True
-    ) -> Process:
-        """kube-scheduler as clusters come with it, for pods of "default-scheduler"."""
-        config = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "leaderElection": {"leaderElect": False},
-            "clientConnection": {},
-        }
-        return self._start_scheduler("stock-scheduler", config, self.kubeconfig, edit, flags, wait)
-
-    def start_controllers(self, *controllers: str, flags: Sequence[str] = ()) -> Process:
-        """kube-controller-manager with only these, such as "deployment" and "replicaset"."""
-        own = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false"]
-        own += [f"--controllers={','.join(controllers)}", "--kube-api-qps=500"]
-        # Given no folder for volume plugins, it creates one under /usr.
-        own += [f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}"]
-        return self._start_component("kube-controller-manager", "controllers", [*own, *flags])
-
-    def start_plugin(
-        self,
-        node: str,
-        kubelet_dir: Path,
+        name: str,
         topology: Json | None = None,
         *,
-        backend: str = "file",
-        settings: Json | None = None,
-        flags: Sequence[str] = (),
-        env: Mapping[str, str] | None = None,
-        via: FaultProxy | None = None,
+        version: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        annotations: Mapping[str, object] | None = None,
+        taints: Sequence[Json] = (),
         **options: Any,
-    ) -> Process:
-        """`fabricfit plugin`, with the settings in FABRICFIT_* variables."""
-        kubeconfig = self.write_kubeconfig(self.credentials.plugin(node), via)
-        command = [*FABRICFIT, "plugin", "--backend", backend, "--node-name", node]
-        command += ["--kubelet-dir", str(kubelet_dir), "--kubeconfig", str(kubeconfig)]
-        if backend == "file":
-            self.topology_file(node).write_text(json.dumps(topology or topologies.h100()))
-            command += ["--topology", str(self.topology_file(node))]
-        variables = {
-            f"FABRICFIT_{key.upper()}": value if isinstance(value, str) else json.dumps(value)
-            for key, value in (settings or {}).items()
-        }
-        env = variables | dict(env or {})
-        return self.run(f"plugin-{node}", [*command, *flags], env=env, **options)
+    ) -> SimulatedNode:
+        """The real plugin on a stand-in, which is started unless the node has one.
 
-    def topology_file(self, node: str) -> Path:
-        return self.folder / f"topology-{node}.json"
-
-    def log_tails(self, lines: int = 30) -> dict[str, str]:
-        """The end of every component's log, by name."""
-        logs = [*sorted(self.folder.glob("*.log")), self.plane.apiserver.log_file]
-        return {
-            log.stem: "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
-            for log in logs
-        }
-
-    def _start_scheduler(
-        self,
-        name: str,
-        config: Json,
-        kubeconfig: Path,
-        edit: ConfigEdit | None,
-        flags: Sequence[str],
-        wait: bool,
-    ) -> Process:
-        config["clientConnection"]["kubeconfig"] = str(kubeconfig)
-        if edit:
-            edit(config)
-        flags = [f"--config={self._write_yaml(name, config)}", *flags]
-        election = config["leaderElection"]
-        if not election["leaderElect"]:
-            return self._start_component("kube-scheduler", name, flags, wait=wait)
-        lease = "/apis/coordination.k8s.io/v1/namespaces/{resourceNamespace}/leases/{resourceName}"
-        lease = lease.format_map(election)
-
-        def drop_abandoned_lease() -> None:
-            if not any(scheduler.running for scheduler in self._schedulers):
-                self.api.delete(lease)
-
-        scheduler = self._start_component(
-            "kube-scheduler",
-            name,
-            flags,
-            prepare=drop_abandoned_lease,
-            also_ready=lambda: self.api.find(lease),
-            wait=wait,
+        The options are those of `start_plugin`. The plugin is ready once its devices are in the
+        node's status and its topology is published.
+        """
+        kubelet = self.kubelets.get(name) or self.start_kubelet(
+            name, version=version, labels=labels, annotations=annotations, taints=taints
         )
-        self._schedulers.append(scheduler)
-        return scheduler
+        earlier = 0
 
-    def _start_component(
-        self,
-        program: str,
-        name: str,
-        flags: Sequence[str],
-        also_ready: Callable[[], object] = lambda: True,
-        **options: Any,
-    ) -> Process:
-        port = free_port()
-        url = f"https://127.0.0.1:{port}"
-        command = [
-            str(binaries.kubernetes_binary(program)),
-            *self.plane.keys.serving_flags(port),
-            "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
-            *flags,
-        ]
+        def note_registrations() -> None:
+            nonlocal earlier
+            earlier = kubelet.registrations
 
-        def ready() -> object:
-            return self.api.answers(f"{url}/healthz") and also_ready()
+        def ready() -> bool:
+            registered = kubelet.registrations > earlier and kubelet.node_status_is_current
+            return registered and self.node_record(name, manifests.TOPOLOGY) is not None
 
-        return self.run(name, command, url=url, ready=ready, **options)
+        options = {"ready": ready, "prepare": note_registrations} | options
+        plugin = self.start_plugin(name, kubelet.folder, topology, **options)
+        return SimulatedNode(name, kubelet, plugin)
 
-    def _write_yaml(self, name: str, document: Json) -> Path:
-        path = self._new_file(name, ".yaml")
-        path.write_text(yaml.safe_dump(document))
-        return path
+    def start_nodes(
+        self, count: int, topology: Json | None = None, *, prefix: str = "hgx", **options: Any
+    ) -> list[SimulatedNode]:
+        """Starts hgx-1, hgx-2 and so on, side by side."""
+        names = [f"{prefix}-{number}" for number in range(1, count + 1)]
+        nodes = [self.start_node(name, topology, wait=False, **options) for name in names]
+        for node in nodes:
+            node.plugin.wait_ready()
+        return nodes
 
-    def _new_file(self, name: str, suffix: str = "") -> Path:
-        path, number = self.folder / f"{name}{suffix}", 1
-        while path.exists():
-            number += 1
-            path = self.folder / f"{name}-{number}{suffix}"
-        return path
+    def start_counting_node(
+        self, name: str, topology: Json | None = None, **options: Any
+    ) -> CountingPlugin:
+        """A node without fabricfit. To adopt it, stop this plugin and call `start_node`."""
+        topology = topology or topologies.h100()
+        kubelet = self.kubelets.get(name) or self.start_kubelet(name, **options)
+        resource, ids = topology["resource"], topologies.device_ids(topology)
+        plugin = CountingPlugin(kubelet.folder, resource, ids)
+        self.cleanup.callback(plugin.stop)
+        plugin.start()
+        wait_for(lambda: self.allocatable(name, resource) == len(ids), f"the devices of {name}")
+        return plugin
+
+    def kubelet_of(self, pod: str) -> Kubelet:
+        node = self.node_of(pod)
+        if node not in self.kubelets:
+            raise LabError(f"pod {pod} is on {node or 'no node'}, where no kubelet runs")
+        return self.kubelets[node]
+
+    def devices(self, pod: str) -> list[str]:
+        """The ids that the kubelet really allocated to it, sorted."""
+        return self.kubelet_of(pod).devices(pod)
+
+    def container(self, pod: str, name: str | None = None) -> Container:
+        return self.kubelet_of(pod).container(pod, name)
+
+    def finish(self, pod: str, phase: str = "Succeeded") -> None:
+        """Ends the pod, through its kubelet if it has one. Returns once the API shows it."""
+        if self.node_of(pod) in self.kubelets:
+            self.wait_pod(pod, lambda seen: seen["status"].get("startTime"), "be admitted")
+            self.kubelet_of(pod).finish(pod, phase)
+            self.wait_phase(pod, phase)
+        else:
+            super().finish(pod, phase)
+
+    def _connect(self) -> Api:
+        return Api(self.plane.url, self.plane.admin_token, self.plane.keys.client_context())
