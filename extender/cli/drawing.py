@@ -12,8 +12,7 @@ x  2    withheld: Xid 79
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle
-from os.path import commonprefix
-from string import ascii_uppercase
+from string import ascii_uppercase, digits
 from typing import NamedTuple
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -128,11 +127,11 @@ class NodeDrawing:
 
 
 def short_labels(layout: Layout) -> list[str]:
-    """A heading for each device: its id, else the end that tells it apart, else its position."""
+    """A heading for each device: its id, else the number that ends it, else its position."""
     ids = [printable(device.id) for device in layout.devices]
-    stem = commonprefix(ids).rstrip("0123456789")
-    for labels in (ids, [each.removeprefix(stem) for each in ids]):
-        if all(0 < len(label) < _COLUMN and label.isascii() for label in labels):
+    numbers = [each.removeprefix(each.rstrip(digits)) for each in ids]
+    for labels in (ids, numbers):
+        if len({each for each in labels if 0 < len(each) < _COLUMN and each.isascii()}) == len(ids):
             return labels
     return [f"#{position}" for position in range(len(ids))]
 

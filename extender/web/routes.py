@@ -1,0 +1,153 @@
+"""The live page and its data. The handlers share the scheduler's event loop, and give way often."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Annotated, TypeVar
+from zlib import crc32
+
+import fastapi
+import orjson
+from fastapi import APIRouter, Request, Response
+
+from extender.core import picture
+from extender.core.ledger import Ledger
+from extender.core.picture_census import Census, shape_of
+from extender.core.picture_nodes import mentions, node_picture
+from extender.core.picture_supply import supplies
+from extender.runtime.loops import Clock
+from extender.web.fleet_map import drawing, fleet_map
+
+T = TypeVar("T")
+
+_JSON = "application/json"
+_MEDIA = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_RECOUNT_AFTER = 0.5  # Seconds. However many people watch, the fleet is counted no more often.
+_NODES_A_TURN = 250
+
+Search = Annotated[str, fastapi.Query(max_length=320)]
+Limit = Annotated[int, fastapi.Query(ge=1, le=200)]
+
+
+class _Viewer:
+    """Answers the page's questions, a step to each turn of the event loop."""
+
+    def __init__(self, ledger: Ledger, clock: Clock) -> None:
+        self._ledger, self._clock = ledger, clock
+        self._census: Census | None = None
+        self._counted_at = 0.0
+        self._map: bytes | None = None
+        self._turn = asyncio.Lock()
+
+    async def picture(self, query: picture.Query) -> picture.Picture:
+        ledger, now = self._ledger, self._clock()
+        census = await self._step(self._count)
+        return picture.Picture(
+            picture.node_counts(census, ledger),
+            await self._step(lambda: supplies(census, ledger)),
+            await self._step(lambda: picture.list_waiting(census, ledger, query, now)),
+            await self._step(lambda: picture.list_holds(ledger, query, now)),
+            await self._step(lambda: picture.list_restrictions(ledger, query, now)),
+            await self._step(lambda: picture.list_gangs(census, ledger, query, now)),
+            await self._step(lambda: picture.list_domains(census, query)),
+        )
+
+    async def map(self) -> bytes:
+        await self._step(self._count)
+        return await self._step(self._draw)
+
+    async def search(self, text: str) -> list[str]:
+        accounts, found = list(self._ledger.accounts.values()), []
+        for start in range(0, len(accounts), _NODES_A_TURN):
+            async with self._turn:
+                await asyncio.sleep(0)
+                batch = accounts[start : start + _NODES_A_TURN]
+                found += [account.node.name for account in batch if mentions(account, text)]
+        return found
+
+    async def _step(self, work: Callable[[], T]) -> T:
+        # Without the lock, the steps of all watchers would run in the same turn.
+        async with self._turn:
+            await asyncio.sleep(0)
+            return work()
+
+    def _count(self) -> Census:
+        census, now = self._census, self._clock()
+        recent = 0 <= now - self._counted_at < _RECOUNT_AFTER
+        if census is None or not (recent or census.revision == self._ledger.revision):
+            census = self._census = Census(self._ledger)
+            self._counted_at, self._map = now, None
+        return census
+
+    def _draw(self) -> bytes:
+        self._map = self._map or fleet_map(self._census or self._count())
+        return self._map
+
+
+def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
+    """Every URL in the page is relative, so it also works behind a proxy that adds a prefix."""
+    router = APIRouter(include_in_schema=False)
+    viewer = _Viewer(ledger, clock)
+
+    for file in (files("extender.web") / "static").iterdir():
+        if media := _MEDIA.get(PurePath(file.name).suffix):
+            path = "/" if file.name == "index.html" else f"/static/{file.name}"
+            router.get(path)(_static(file.read_bytes(), media))
+
+    @router.get("/api/fleet")
+    async def fleet(request: Request, q: Search = "", limit: Limit = 20) -> Response:
+        query = picture.Query(limit, text=q.strip().lower())
+        return _reply(request, _json(await viewer.picture(query)))
+
+    @router.get("/api/map")
+    async def map_(request: Request) -> Response:
+        return _reply(request, await viewer.map())
+
+    @router.get("/api/search")
+    async def search(request: Request, q: Search = "") -> Response:
+        return _reply(request, _json({"nodes": await viewer.search(q.strip().lower())}))
+
+    @router.get("/api/nodes/{name}")
+    async def node(request: Request, name: str) -> Response:
+        account = ledger.accounts.get(name)
+        if account is None:
+            problem = _json({"detail": f"fabricfit manages no node named {name}"})
+            return Response(problem, 404, _HEADERS, _JSON)
+        detail = {"node": node_picture(account, clock()), "shape": drawing(shape_of(account))}
+        return _reply(request, _json(detail))
+
+    return router
+
+
+def _static(body: bytes, media: str) -> Callable[[Request], Awaitable[Response]]:
+    async def static(request: Request) -> Response:
+        return _reply(request, body, media)
+
+    return static
+
+
+def _json(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS)
+
+
+def _reply(request: Request, body: bytes, media: str = _JSON) -> Response:
+    headers = {**_HEADERS, "ETag": f'"{len(body):x}-{crc32(body):x}"'}
+    if request.headers.get("If-None-Match") == headers["ETag"]:
+        return Response(status_code=304, headers=headers)
+    return Response(body, headers=headers, media_type=media)

@@ -1,0 +1,68 @@
+"""Ledgers for the tests of what people look at, read from API objects as the product reads them."""
+
+from extender.core.marks import Hold
+from extender.kube.snapshot import Scope, Snapshot
+from extender.lab import h100, manifests
+from extender.lab.topologies import RESOURCE
+from extender.records.base import write_time
+
+NOW = 1_800_000_000.0
+
+
+class World:
+    """Every node is an H100 unless given a topology: its pairs are 0+1, 2+3, 4+5 and 6+7."""
+
+    def __init__(self, scope=None):
+        self.snapshot, self.scope = Snapshot(), scope or Scope()
+        self.ledger = self.snapshot.ledger
+        self.objects = {}
+
+    def node(self, name, topology=None, *, domain=None, cordoned=False, labels=None, **options):
+        labels = (labels or {}) | ({"nvidia.com/gpu.clique": domain} if domain else {})
+        topology = h100() if topology is None else topology
+        node = manifests.node(name, topology, labels=labels, **options)
+        node["spec"]["unschedulable"] = cordoned
+        self.snapshot.add_node(node, self.scope)
+
+    def pod(self, name, gpus, *, age=60, says=None, status=None, terminating=False, **options):
+        metadata = {"uid": f"uid-{name}", "creationTimestamp": write_time(NOW - age)}
+        if terminating:
+            metadata["deletionTimestamp"] = write_time(NOW)
+        pod = self.objects[name] = manifests.pod(name, gpus, metadata=metadata, **options)
+        refused = [{"type": "PodScheduled", "status": "False", "message": says}]
+        pod["status"] = status or {"conditions": refused if says else []}
+        self.snapshot.add_pod(pod, NOW)
+
+    def running(self, name, node, devices, *, annotations=None, resource=RESOURCE, **options):
+        """`devices` is a list of ids, or "0123" for ids of one digit."""
+        record = {"uid": f"uid-{name}", "node": node, "resource": resource, "devices": [*devices]}
+        annotations = {manifests.ASSIGNMENT: record, **(annotations or {})}
+        options |= {"status": {"phase": "Running"}, "annotations": annotations}
+        self.pod(name, len(devices), node=node, resource=resource, **options)
+
+    def member(self, name, gpus, gang, size, **options):
+        self.pod(name, gpus, annotations=gang_of(gang, size), **options)
+
+    def hold(self, node, devices, pod, why="preemption", key=None):
+        key = key or f"uid-{pod}"
+        hold = Hold(key=key, devices=(*devices,), holder=pod, why=why, deadline=NOW + 300)
+        self.ledger.mark(node, hold)
+
+
+def gang_of(name, size):
+    return {"fabricfit.io/gang": name, "fabricfit.io/gang-size": str(size)}
+
+
+def withholding(text):
+    return {"fabricfit.io/withhold": text}
+
+
+def scattered():
+    """Three nodes hold 4+2+1, 4+2 and 4+2+1, and a pod named big asks for 4."""
+    world = World()
+    for node, sets in {"a": "0123 45 6", "b": "0123 45", "c": "0123 45 6"}.items():
+        world.node(node)
+        for devices in sets.split():
+            world.running(f"{node}-{len(devices)}", node, devices)
+    world.pod("big", 4)
+    return world
