@@ -1,0 +1,151 @@
+"""Numbers, durations and dates in a trace, however the locale spells them.
+
+What one cell leaves open, such as 1,234 or 01/02/2024, the other cells may settle. If they do
+not, the cell is refused.
+"""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import StrEnum
+from math import isfinite
+
+from dateutil import parser as dates
+
+from extender.core.units import parse_duration
+from extender.runtime.errors import clipped
+
+_PLAIN = re.compile(r"[+-]?\d+(\.0|\.\d\d?|\.\d{4,})?")
+_NUMERIC = re.compile(r"[+-]?[\d.,'\u2019\s]*\d[.,]?([eE][+-]?\d+)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_WITH_MARK = {
+    mark: re.compile(rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group}'\u2019\s]\d{{3}})+)([{mark}]\d*)?(e.*)?")
+    for mark, group in (".,", ",.")
+}
+_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_YEAR_LAST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
+_DATED = re.compile(
+    r"^\d+([/.-])\d\d?\1\d|^\d{8}T|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE
+)
+_TRUTH = {
+    **dict.fromkeys(["true", "yes", "y", "1", "x"], True),
+    **dict.fromkeys(["false", "no", "n", "0"], False),
+}
+_MONTHS = 12
+
+
+class DateOrder(StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"
+
+
+def _quoted(text: str) -> str:
+    return repr(clipped(text, 40))
+
+
+class Numbers:
+    """Reads the numbers of one file."""
+
+    def __init__(self, cells: Iterable[str]) -> None:
+        numeric = [text.lower() for text in set(cells) if _NUMERIC.fullmatch(text)]
+        marks = [m for m, form in _WITH_MARK.items() if all(map(form.fullmatch, numeric))]
+        self._mark = marks[0] if len(marks) == 1 else None
+
+    def number(self, text: str) -> float:
+        value = float(text if _PLAIN.fullmatch(text) else self._plain(text))
+        if not isfinite(value):
+            raise ValueError(f"{_quoted(text)} is too large")
+        return value
+
+    def whole(self, text: str) -> int:
+        value = self.number(text)
+        if not value.is_integer():
+            raise ValueError(f"{_quoted(text)} is not a whole number")
+        return int(value)
+
+    def count(self, text: str) -> int:
+        if (value := self.whole(text)) < 0:
+            raise ValueError(f"{_quoted(text)} is negative")
+        return value
+
+    def seconds(self, text: str) -> float:
+        """A number of seconds, a clock reading such as 26:03:00, or words such as 1h30m."""
+        if _NUMERIC.fullmatch(text):
+            if (value := self.number(text)) < 0:
+                raise ValueError(f"{_quoted(text)} is negative")
+            return value
+        if clock := _CLOCK.fullmatch(text):
+            days, hours, minutes, seconds = (float(p.replace(",", ".")) for p in clock.groups("0"))
+            return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+        return parse_duration(text)
+
+    def _plain(self, text: str) -> str:
+        if not self._mark and _EITHER_WAY.fullmatch(text):
+            digits = re.sub("[.,]", "", text)
+            raise ValueError(
+                f"{text} may be a fraction or {digits}; write {digits}, or {text}0 for the fraction"
+            )
+        for mark in self._mark or _WITH_MARK:
+            if _NUMERIC.fullmatch(text) and _WITH_MARK[mark].fullmatch(text.lower()):
+                return re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", ".")
+        raise ValueError(f"{_quoted(text)} is not a number")
+
+
+class Moments:
+    """Reads one column of dates, or of seconds since any fixed moment. No zone means UTC."""
+
+    def __init__(self, cells: Iterable[str], numbers: Numbers, order: DateOrder | None) -> None:
+        self._numbers = numbers
+        self._dated: bool | None = None
+        orders = {_evident_order(match) for match in map(_YEAR_LAST.match, cells) if match} - {None}
+        self._order = order or (orders.pop() if len(orders) == 1 else None)
+
+    def moment(self, text: str) -> float:
+        dated = bool(_DATED.search(text))
+        if dated:
+            date = self._date(text)
+            seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
+        else:
+            seconds = self._numbers.seconds(text)
+        if self._dated not in (None, dated):
+            raise ValueError(f"{_quoted(text)} mixes dates with offsets; use one kind throughout")
+        self._dated = dated
+        return seconds
+
+    def _date(self, text: str) -> datetime:
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            return self._local_date(text)
+
+    def _local_date(self, text: str) -> datetime:
+        day_first = False
+        if match := _YEAR_LAST.match(text):
+            evident = _evident_order(match)
+            if self._order is None or evident not in (None, self._order):
+                raise ValueError(
+                    f"cannot tell the day from the month in {_quoted(text)}; write dates like "
+                    "2024-01-31, or give --dates day-first or month-first to match every row"
+                )
+            day_first = self._order is DateOrder.DAY_FIRST
+        try:
+            date = dates.parse(text, default=datetime.min, dayfirst=day_first)
+        except (ValueError, OverflowError):
+            date = datetime.min
+        if date.year == datetime.min.year:
+            raise ValueError(
+                f"{_quoted(text)} is not a time; write seconds, or a date like 2024-01-31 09:30:00"
+            )
+        return date
+
+
+def _evident_order(date: re.Match[str]) -> DateOrder | None:
+    if int(date[3]) > _MONTHS:
+        return DateOrder.MONTH_FIRST
+    return DateOrder.DAY_FIRST if int(date[1]) > _MONTHS or date[2] == "." else None
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise ValueError(f"{_quoted(text)} is neither true nor false")
+    return _TRUTH[text.lower()]

@@ -1,0 +1,125 @@
+"""Other schedulers' placement rules, restated for whole GPUs and partition tables."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import cache
+from random import Random
+
+from extender.core.board import Board, bits, union
+from extender.core.fleet import Fleet
+from extender.core.placement import Placer, Spot
+from extender.core.pod import Job
+from extender.simulate.replay import Policy
+from extender.simulate.trace import Trace
+
+Rank = tuple[float, ...]
+
+
+class Stock:
+    """kube-scheduler spreads pods by count, and the kubelet takes any free devices."""
+
+    def __init__(self) -> None:
+        self._random = Random(0)
+
+    def place(self, fleet: Fleet, job: Job, now: float) -> Spot | None:
+        roomy = [h for h in fleet.hosts.values() if h.board.width - h.busy.bit_count() >= job.size]
+        if not roomy:
+            return None
+        shares = [host.busy.bit_count() / host.board.width for host in roomy]
+        least = min(shares)
+        host = self._random.choice([h for h, s in zip(roomy, shares, strict=True) if s == least])
+        free = [1 << position for position in bits(host.board.everything & ~host.busy)]
+        return Spot(host, union(self._random.sample(free, job.size)))
+
+    def learn(self, job: Job, lifetime: float) -> None:
+        """It has no use for lifetimes."""
+
+
+class ShapeRule(ABC):
+    """A rule that looks only at which devices are free. The first of equal nodes wins."""
+
+    def __init__(self) -> None:
+        self._offer = cache(self._best_offer)
+
+    @abstractmethod
+    def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
+        """The node's rank, lowest best, and which of these free sets the pod would get."""
+
+    def place(self, fleet: Fleet, job: Job, now: float) -> Spot | None:
+        if not fleet.fits(job.size):
+            return None
+        best, lowest = None, None
+        for host in fleet.hosts.values():
+            offer = self._offer(host.board, host.busy, job.size)
+            if offer and (lowest is None or offer[0] < lowest):
+                best, lowest = Spot(host, offer[1]), offer[0]
+        return best
+
+    def learn(self, job: Job, lifetime: float) -> None:  # noqa: B027
+        """It has no use for lifetimes."""
+
+    def _best_offer(self, board: Board, busy: int, size: int) -> tuple[Rank, int] | None:
+        masks = sorted(choice.mask for choice in board.choices(busy, size))
+        return self.offer(board, busy, masks) if masks else None
+
+
+class FirstFit(ShapeRule):
+    """DRA: the first node that has a free partition, and its first."""
+
+    def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
+        return (), masks[0]
+
+
+class Koordinator(ShapeRule):
+    """The most-allocated node, then the partition that leaves most intact, large ones first."""
+
+    def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
+        def intact(mask: int) -> int:
+            # Sizes 2, 4 and 8 weigh 1, 100 and 10000, as in its source.
+            sizes = (p.bit_count() for p in board.partitions if not p & (busy | mask))
+            return sum(100 ** (size.bit_length() - 2) for size in sizes if size > 1)
+
+        return (-busy.bit_count() / board.width,), max(masks, key=intact)
+
+
+class Buddy(ShapeRule):
+    """HiveD: split a larger cell only if no smaller one is free, on the fullest such node."""
+
+    def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
+        def cell(mask: int) -> int:
+            around = (p for p in board.partitions if p & mask == mask and not p & busy)
+            return max(map(int.bit_count, around), default=mask.bit_count())
+
+        mask = min(masks, key=cell)
+        return (cell(mask), -busy.bit_count()), mask
+
+
+class Fgd(ShapeRule):
+    """The spot that adds least to the free GPUs that a pod drawn from the mix could not use.
+
+    As in its paper, it is told the workload's mix in advance. Ties go to the fullest node.
+    """
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        super().__init__()
+        self._mix = Counter(sizes)
+
+    def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
+        after, mask = min((self._unusable(board, busy | mask), mask) for mask in masks)
+        return (after - self._unusable(board, busy), -busy.bit_count()), mask
+
+    def _unusable(self, board: Board, busy: int) -> int:
+        free, room = board.width - busy.bit_count(), board.capacities(busy)
+        return sum(pods * (free - size * room.get(size, 0)) for size, pods in self._mix.items())
+
+
+DEFAULT_POLICY = "fabricfit"
+POLICIES: dict[str, Callable[[Trace], Policy]] = {
+    DEFAULT_POLICY: lambda _: Placer(),
+    "koordinator": lambda _: Koordinator(),
+    "buddy": lambda _: Buddy(),
+    "fgd": lambda trace: Fgd(task.job.size for task in trace.tasks),
+    "first-fit": lambda _: FirstFit(),
+    "stock": lambda _: Stock(),
+}
