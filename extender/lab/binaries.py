@@ -5,7 +5,9 @@ import fcntl
 import os
 import re
 import sys
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import rattler
@@ -62,9 +64,7 @@ def fetch(package: str, version: str | None = None) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
                 print(f"Fetching {spec} from {CHANNEL} into {prefix}", file=sys.stderr)
-                # On a thread of its own, because the caller may be inside an event loop.
-                with ThreadPoolExecutor(1) as pool:
-                    pool.submit(asyncio.run, _install(spec, prefix)).result()
+                _run_aside(_install(spec, prefix))
                 complete.touch()
     except Exception as error:  # rattler's exceptions share no base class.
         raise LabError(
@@ -72,6 +72,16 @@ def fetch(package: str, version: str | None = None) -> Path:
             f"{FOLDER_VARIABLE} to a folder that holds the programs"
         ) from error
     return prefix
+
+
+def _run_aside(work: Coroutine[None, None, None]) -> None:
+    """Runs it on another thread, since this one may be inside an event loop. Ctrl-C cancels it."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
+        task = loop.create_task(work)
+        try:
+            pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 async def _install(spec: str, prefix: Path) -> None:

@@ -1,18 +1,14 @@
-"""Topology records written out by hand, and a judge of sets that owes nothing to the core."""
+"""The lab's usual topology, and a judge of sets that owes nothing to the core."""
 
 from collections.abc import Collection
 
 from extender.lab.api import Json
+from extender.records.boards import TABLES
 
 RESOURCE = "nvidia.com/pgpu"
 
 _H100_MODULES = (2, 4, 1, 3, 7, 5, 6, 8)
 _H100_BUSES = ("19", "3b", "4c", "5d", "9b", "bb", "cb", "db")
-_H100_PARTITIONS = (
-    *((1, 2, 3, 4, 5, 6, 7, 8), (1, 2, 3, 4), (5, 6, 7, 8)),
-    *((1, 3), (2, 4), (5, 7), (6, 8)),
-    *((module,) for module in range(1, 9)),
-)
 
 
 def h100(resource: str = RESOURCE) -> Json:
@@ -30,7 +26,7 @@ def h100(resource: str = RESOURCE) -> Json:
         ],
         "partitions": [
             {"id": number, "devices": sorted(id_of[module] for module in modules)}
-            for number, modules in enumerate(_H100_PARTITIONS)
+            for number, modules in TABLES["hgx-h100"].items()
         ],
     }
 

@@ -379,3 +379,14 @@ def test_a_counting_plugin_is_asked_for_no_preference(lab):
     lab.wait_running("a")
     assert len(lab.devices("a")) == 3
     assert [call.method for call in lab.kubelets["hgx-1"].calls(pod="a")] == ["Allocate"]
+
+
+def test_the_stand_in_rides_out_a_restart_of_the_api_server(lab, node):
+    node.run("a", 8)
+    lab.plane.apiserver.kill()
+    node.kubelet.finish("a")
+
+    lab.plane.apiserver.start()
+
+    lab.wait_phase("a", "Succeeded")
+    assert node.run("b", 8) == "01234567"
