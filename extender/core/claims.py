@@ -1,8 +1,9 @@
 """A pod's claim on devices, from reservation to release.
 
     reserved ──bind sent──▶ binding ──seen bound──▶ bound ──finished or gone──▶ (free)
-       │                       │
-       └─expired─▶ (free)      └─refused, or fenced and still unbound─▶ (free)
+       │  ▲                   │ │
+       │  └─────refused───────┘ └─fenced, and still unbound─▶ (free)
+       └─expired─▶ (free)
 
 Only a reservation ends on a timer. A Binding whose reply was lost can still land, so a claim
 that is binding ends on evidence alone.

@@ -6,7 +6,7 @@ a version older than the one known is ignored.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 from extender.core.account import Account
 from extender.core.claims import Claim, Stage
@@ -36,6 +36,7 @@ class Ledger:
         self.reservations: dict[str, Claim] = {}
         self.edits: dict[str, dict[Hashable, Edit]] = {}  # Marks in force but not yet stored.
         self.revision = 0  # Grows whenever an account changes.
+        self.on_change: Callable[[], None] = lambda: None  # Must not read the ledger.
         self._claims_on: dict[str, dict[str, Claim]] = {}
         self._held_on: dict[str, dict[str, None]] = {}  # Hold key to node names.
 
@@ -83,10 +84,17 @@ class Ledger:
         return claim
 
     def advance(self, claim: Claim, stage: Stage) -> None:
-        """Move a claim on, unless the watch has already settled or ended it."""
+        """Move a claim to another stage, unless the watch has already settled or ended it."""
         if self.claims.get(claim.pod.uid) is claim and claim.stage is not Stage.BOUND:
             claim.stage = stage
             self.reservations.pop(claim.pod.uid, None)
+            if stage is Stage.RESERVED:
+                self.reservations[claim.pod.uid] = claim
+
+    def abandon(self, claim: Claim) -> None:
+        """End a claim, unless the watch has shown that its pod is bound after all."""
+        if self.claims.get(claim.pod.uid) is claim and claim.stage is not Stage.BOUND:
+            self.release(claim.pod.uid)
 
     def release(self, uid: str) -> None:
         self.reservations.pop(uid, None)
@@ -122,6 +130,7 @@ class Ledger:
     # Bookkeeping.
 
     def _list(self, pod: Pod) -> None:
+        self.on_change()
         self.pods[pod.uid] = pod
         if pod.gang:
             self.gangs.setdefault(pod.gang.key, {})[pod.uid] = pod
@@ -130,6 +139,7 @@ class Ledger:
             self.fleets[pod.demand.resource].waiting[pod.size] += 1
 
     def _unlist(self, pod: Pod) -> None:
+        self.on_change()
         del self.pods[pod.uid]
         if pod.gang:
             del self.gangs[pod.gang.key][pod.uid]
@@ -174,6 +184,7 @@ class Ledger:
 
     def _rebuild(self, name: str) -> None:
         self.revision += 1
+        self.on_change()
         self._unindex(name)
         node = self.nodes.get(name)
         if node is None:

@@ -56,6 +56,11 @@ def edited(marks: Iterable[Mark], edits: Edits) -> tuple[Mark, ...]:
     return (*kept, *(edit.mark for edit in edits.values() if edit.present))
 
 
+def is_pod_key(key: str) -> bool:
+    """Whether the key is one pod's UID, rather than something that several pods can match."""
+    return ":" not in key
+
+
 def owner_key(controller_uid: str) -> str:
     return f"owner:{controller_uid}"
 

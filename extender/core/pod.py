@@ -93,5 +93,9 @@ class Pod:
         """Whether a scheduler is trying to find it a node."""
         return not (self.node or self.gated or self.terminating or self.finished)
 
+    @property
+    def queue_order(self) -> tuple[int, float, str]:
+        return -self.priority, self.created, self.name
+
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.covers(taint) for toleration in self.tolerations)

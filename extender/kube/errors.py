@@ -15,3 +15,8 @@ class ApiError(Transient):
     def may_have_happened(self) -> bool:
         """Whether the write may have been stored, or may be yet."""
         return not 400 <= self.status < 500 or self.status == 408
+
+    @property
+    def is_about_the_object(self) -> bool:
+        """Whether this one object is refused, as invalid or by admission, so retries are futile."""
+        return self.status in (400, 413, 422) or (self.status == 403 and "denied" in self.message)

@@ -16,6 +16,7 @@ from extender.records.topology import Topology
 from extender.runtime.errors import clipped
 
 DOMAIN_LABEL = "nvidia.com/gpu.clique"
+NO_TOPOLOGY = f"the node has no {Topology.KEY}; run the fabricfit plugin on it"
 _EVERY_NODE = Selector()
 _NO_STATUS = Status()
 _LONGEST_REASON = 400
@@ -52,7 +53,7 @@ def read_node(obj: Json, managed: Selector = _EVERY_NODE, domain_label: str = DO
 @lru_cache(maxsize=8192)
 def _layout(text: str | None) -> Layout:
     if text is None:
-        raise BadRecord(f"the node has no {Topology.KEY}; run the fabricfit plugin on it")
+        raise BadRecord(NO_TOPOLOGY)
     return Topology.parse(text).to_layout()
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 Clock = Callable[[], float]
 """Seconds since the epoch. Passed in, so that tests and simulations can supply their own."""
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -58,3 +60,23 @@ async def repeat(
         with suppress(TimeoutError):
             async with asyncio.timeout(max(0.0, every - spacing)):
                 await sooner.wait()
+
+
+async def for_each(
+    items: Iterable[T], action: Callable[[T], Awaitable[object]], at_once: int = 32
+) -> None:
+    """Act on the items concurrently. One that fails stops no other; its error is raised last."""
+    listed = list(items)
+    remaining = iter(listed)
+    errors: list[Exception] = []
+
+    async def work() -> None:
+        for item in remaining:
+            try:
+                await action(item)
+            except Exception as error:
+                errors.append(error)
+
+    await asyncio.gather(*(work() for _ in range(min(at_once, len(listed)))))
+    if errors:
+        raise errors[0]

@@ -1,0 +1,1 @@
+"""Composable GPUs, through CoHDI's resources."""

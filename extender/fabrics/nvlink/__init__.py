@@ -1,0 +1,1 @@
+"""NVLink logical partitions, through NVIDIA's infra controller."""

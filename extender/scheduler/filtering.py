@@ -1,0 +1,79 @@
+"""The filter and prioritize verbs. They read only the ledger, and write nothing to the API."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from extender.core import seating
+from extender.core.claims import Claim, Stage
+from extender.core.placement import TOP_GRADE
+from extender.core.pod import Pod
+from extender.core.refusal import Refusal
+from extender.scheduler.attempts import Attempt
+from extender.scheduler.state import Extender, TryAgain
+
+
+class Verdict(NamedTuple):
+    passed: Collection[str]
+    refused: Mapping[str, Refusal]
+
+
+def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
+    """The best node alone, with its set reserved; or all that fit, if others have a say."""
+    ledger, now = extender.ledger, extender.clock()
+    if claim := ledger.claims.get(pod.uid):
+        if claim.stage is not Stage.RESERVED:
+            return _already_placed(claim, offered)
+        ledger.release(pod.uid)
+    attempt = extender.attempts[pod.uid] = Attempt(pod, now)
+
+    waits_for_gang = None
+    if pod.gang and extender.gang_gate and not pod.demand.problem:
+        attempt.offer = extender.roster.offer(offered, len(ledger.nodes))
+        waits_for_gang = extender.gang_gate(pod)
+    if passed := _passing(extender, pod, offered, holds_only=waits_for_gang is not None):
+        return Verdict(passed, {})
+
+    attempt.offer = extender.roster.offer(offered, len(ledger.nodes))
+    attempt.refused = True
+    extender.signal()
+    refused = {name: waits_for_gang or seating.refusal(ledger, pod, name) for name in offered}
+    for reason, _ in Counter(refused.values()).most_common(1):
+        extender.metrics.refusals.labels(reason.cause.value).inc()
+    return Verdict((), refused)
+
+
+def grade_nodes(extender: Extender, pod: Pod, offered: set[str]) -> dict[str, int]:
+    """Scores from 0 to 10. A node that is left out scores 0."""
+    ledger = extender.ledger
+    if claim := ledger.claims.get(pod.uid):
+        return {claim.node: TOP_GRADE}
+    fleet = ledger.fleets[pod.demand.resource]
+    return ledger.placer.grade(fleet, pod.job, extender.clock(), offered)
+
+
+def _passing(extender: Extender, pod: Pod, offered: set[str], *, holds_only: bool) -> list[str]:
+    ledger, now = extender.ledger, extender.clock()
+    by_count = sorted(ledger.unmanaged & offered) if pod.size and not holds_only else []
+    if pod.demand.problem:
+        return by_count
+    if seat := seating.held_seat(ledger, pod, offered):
+        ledger.reserve(pod, *seat, now)
+        return [seat.node]
+    if holds_only:
+        return []
+    if pod.has_preferences or extender.settings.always_score:
+        tiers = ledger.fleets[pod.demand.resource].tiers(pod.size, offered)
+        if fitting := [host.name for _, hosts in tiers for host in hosts]:
+            return fitting + by_count
+    if seat := seating.open_seat(ledger, pod, offered, now):
+        ledger.reserve(pod, *seat, now)
+        return [seat.node, *by_count]
+    return by_count
+
+
+def _already_placed(claim: Claim, offered: set[str]) -> Verdict:
+    """The scheduler retries a pod whose bind timed out, although that bind may have worked."""
+    if claim.node in offered:
+        return Verdict([claim.node], {})
+    raise TryAgain(f"the pod is already {claim.stage.value} to {claim.node}")

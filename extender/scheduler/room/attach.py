@@ -1,0 +1,6 @@
+from extender.scheduler.room.settings import RoomSettings
+from extender.scheduler.state import Extender
+
+
+def attach(extender: Extender, settings: RoomSettings) -> None:
+    pass

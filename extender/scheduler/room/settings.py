@@ -1,0 +1,5 @@
+from extender.runtime.settings import Section
+
+
+class RoomSettings(Section):
+    pass

@@ -1,0 +1,49 @@
+"""The extender's own settings."""
+
+import socket
+
+from pydantic import Field, field_validator
+
+from extender.records.nodes import DOMAIN_LABEL
+from extender.records.pods import RESOURCES
+from extender.records.selector import Selector
+from extender.runtime.settings import Names, Seconds, Section
+
+
+class LeaseSettings(Section):
+    enabled: bool = False
+    """Lead only while the kube-scheduler beside this extender holds its lease."""
+    namespace: str = "kube-system"
+    """The lease's namespace."""
+    name: str = "fabricfit"
+    """The lease's name."""
+    identity: str = Field(default_factory=socket.gethostname)
+    """The host name with which that scheduler's holder identity starts."""
+
+
+class SchedulerSettings(Section):
+    resources: Names = Field(default=RESOURCES, min_length=1)
+    """The extended resources to place; keep them equal to the scheduler's managedResources."""
+    scheduler_names: Names = ("fabricfit",)
+    """The scheduler profiles that call this extender."""
+    node_selector: str = ""
+    """A label selector for the managed nodes. The others pass by count, untouched."""
+    domain_label: str = DOMAIN_LABEL
+    """The node label whose whole value names an NVLink domain."""
+    always_score: bool = False
+    """Return every node that fits, so that other scoring plugins have a say for every pod."""
+    reservation_timeout: Seconds = 30.0
+    """How long a set stays reserved between filter and bind."""
+    activation_deadline: Seconds = 300.0
+    """How long a bound pod may wait for its partition before it is evicted."""
+    api_timeout: Seconds = 5.0
+    """How long one call to the API server may take."""
+    watch_period: Seconds = 30.0
+    """How often watches are renewed. A silent one is noticed a little after this."""
+    lease: LeaseSettings = Field(default_factory=LeaseSettings)
+
+    @field_validator("node_selector")
+    @classmethod
+    def _is_a_selector(cls, text: str) -> str:
+        Selector.parse(text)
+        return text

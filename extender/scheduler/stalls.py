@@ -1,0 +1,48 @@
+"""Evicts a bound pod that cannot start because its partition will not activate."""
+
+from extender.core.account import Account
+from extender.core.claims import Stage
+from extender.core.pod import Pod
+from extender.core.units import format_duration
+from extender.runtime.loops import for_each
+from extender.scheduler.state import Extender
+
+
+class StallWatch:
+    def __init__(self, extender: Extender) -> None:
+        self._extender = extender
+        self._stalled_since: dict[str, float] = {}
+        extender.every(1.0, self._evict_overdue)
+
+    async def _evict_overdue(self) -> None:
+        now, deadline = self._extender.clock(), self._extender.settings.activation_deadline
+        stalls = [
+            stall
+            for account in self._extender.ledger.accounts.values()
+            if account.node.unavailable or account.node.blocked
+            for stall in _stalls(account)
+        ]
+        since = {pod.uid: self._stalled_since.get(pod.uid, now) for pod, _ in stalls}
+        self._stalled_since = since
+        await for_each(
+            [each for each in stalls if now - since[each[0].uid] >= deadline], self._evict
+        )
+
+    async def _evict(self, stall: tuple[Pod, str]) -> None:
+        pod, cause = stall
+        waited = format_duration(self._extender.settings.activation_deadline)
+        message = f"Evicted because its partition did not activate within {waited}: {cause}"
+        await self._extender.evict(pod, "activation", message)
+
+
+def _stalls(account: Account) -> list[tuple[Pod, str]]:
+    node = account.node
+    return [
+        (claim.pod, cause)
+        for uid, claim in account.claims.items()
+        if claim.stage is Stage.BOUND and not (claim.pod.started or claim.pod.terminating)
+        for partition in account.layout.partitions
+        if partition.id is not None and partition.mask == account.owners[uid]
+        if partition.id not in node.active
+        if (cause := node.unavailable.get(partition.id) or node.blocked)
+    ]

@@ -1,0 +1,44 @@
+"""The four verbs, from request body to reply, with no HTTP."""
+
+from extender.records.base import Json
+from extender.scheduler import wire
+from extender.scheduler.filtering import Verdict, filter_nodes, grade_nodes
+from extender.scheduler.service import Service
+
+
+class Verbs:
+    """Each may raise BadRequest, TryAgain or ApiError."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._extender = service.extender
+        self._resources = service.extender.settings.resources
+
+    async def filter(self, body: bytes) -> Json:
+        request = wire.read_nodes_request(body, self._resources)
+        if request.pod is None:
+            return wire.filter_reply(request, Verdict(request.names, {}))
+        await self._service.admit()
+        verdict = filter_nodes(self._extender, request.pod, set(request.names))
+        return wire.filter_reply(request, verdict)
+
+    async def prioritize(self, body: bytes) -> list[Json]:
+        request = wire.read_nodes_request(body, self._resources)
+        if request.pod is None or request.pod.demand.problem:
+            return wire.prioritize_reply(request, {})
+        await self._service.admit()
+        grades = grade_nodes(self._extender, request.pod, set(request.names))
+        return wire.prioritize_reply(request, grades)
+
+    async def bind(self, body: bytes) -> Json:
+        request = wire.read_bind_request(body)
+        await self._service.admit()
+        await self._service.binder.bind(request)
+        return {"Error": ""}
+
+    async def preempt(self, body: bytes) -> Json:
+        pod, candidates = wire.read_preempt_request(body, self._resources)
+        if pod is None:
+            return wire.preempt_reply(candidates)
+        await self._service.admit()
+        return wire.preempt_reply(await self._extender.revise_victims(pod, candidates))

@@ -1,0 +1,138 @@
+"""kube-scheduler's extender messages, in both forms. No model is built per node."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import orjson
+
+from extender.core.pod import Pod
+from extender.records.base import Json
+from extender.records.pods import read_pod
+from extender.scheduler.binding import BindRequest
+from extender.scheduler.filtering import Verdict
+from extender.scheduler.state import Victims
+
+MOST_NODES = 50_000
+_LONGEST_NAME = 253
+_WRONG_SHAPE = (TypeError, AttributeError, KeyError, ValueError, OverflowError, RecursionError)
+
+
+class BadRequest(Exception):
+    """The request is not what kube-scheduler sends. Nothing was changed."""
+
+
+class NodesRequest(NamedTuple):
+    pod: Pod | None  # None if it wants nothing that we manage.
+    names: list[str]
+    nodes: list[Json] | None  # Whole nodes, if that is how they came and so must go back.
+
+
+class PreemptRequest(NamedTuple):
+    pod: Pod | None
+    candidates: dict[str, Victims]
+
+
+def read_nodes_request(body: bytes, resources: Collection[str]) -> NodesRequest:
+    message = _envelope(body)
+    pod, names, nodes = _pod(message, resources), message.get("nodenames"), None
+    if names is None:
+        try:
+            nodes = message["nodes"]["items"] or []
+            names = [node["metadata"]["name"] for node in nodes]
+        except _WRONG_SHAPE as error:
+            raise BadRequest("the request needs NodeNames, or Nodes with named items") from error
+    if not isinstance(names, list) or not set(map(type, names)) <= {str}:
+        raise BadRequest("the nodes' names must be a list of strings")
+    if len(names) > MOST_NODES:
+        raise BadRequest(f"the request names {len(names)} nodes; the limit is {MOST_NODES}")
+    return NodesRequest(pod, names, nodes)
+
+
+def filter_reply(request: NodesRequest, verdict: Verdict) -> Json:
+    reply: Json = {"FailedNodes": {}, "FailedAndUnresolvableNodes": {}, "Error": ""}
+    if request.nodes is None:
+        reply["NodeNames"] = list(verdict.passed)
+    else:
+        passed = set(verdict.passed)
+        reply["Nodes"] = {"items": [n for n in request.nodes if n["metadata"]["name"] in passed]}
+    resolvable, unresolvable = reply["FailedNodes"], reply["FailedAndUnresolvableNodes"]
+    for name, refusal in verdict.refused.items():
+        # The scheduler puts a count in front, and "3 4 GPUs free" would not read well.
+        text = f"node(s): {refusal.text}"
+        (resolvable if refusal.eviction_may_help else unresolvable)[name] = text
+    return reply
+
+
+def prioritize_reply(request: NodesRequest, grades: Mapping[str, int]) -> list[Json]:
+    return [{"Host": name, "Score": grades.get(name, 0)} for name in dict.fromkeys(request.names)]
+
+
+def read_bind_request(body: bytes) -> BindRequest:
+    message = _envelope(body)
+    keys = ("PodNamespace", "PodName", "PodUID", "Node")
+    return BindRequest(*(_name(message.get(key.lower()), key) for key in keys))
+
+
+def read_preempt_request(body: bytes, resources: Collection[str]) -> PreemptRequest:
+    message = _envelope(body)
+    pod = _pod(message, resources)
+    by_node = message.get("nodenametometavictims") or message.get("nodenametovictims") or {}
+    try:
+        candidates = {
+            node: Victims(
+                tuple(_victim_uid(victim) for victim in victims.get("Pods") or ()),
+                int(victims.get("NumPDBViolations") or 0),
+            )
+            for node, victims in by_node.items()
+        }
+    except _WRONG_SHAPE as error:
+        raise BadRequest("each candidate node needs Pods, a list of victims with UIDs") from error
+    return PreemptRequest(pod, candidates)
+
+
+def preempt_reply(candidates: Mapping[str, Victims]) -> Json:
+    return {
+        "NodeNameToMetaVictims": {
+            node: {
+                "Pods": [{"UID": uid} for uid in victims.uids],
+                "NumPDBViolations": victims.budget_violations,
+            }
+            for node, victims in candidates.items()
+            if victims.uids  # One empty list would fail the whole attempt.
+        }
+    }
+
+
+def _envelope(body: bytes) -> Json:
+    try:
+        message = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise BadRequest(f"the request is not JSON: {error}") from error
+    if not isinstance(message, dict):
+        raise BadRequest("the request must be a JSON object")
+    return {key.lower(): value for key, value in message.items()}  # Go ignores the case too.
+
+
+def _pod(message: Json, resources: Collection[str]) -> Pod | None:
+    obj = message.get("pod")
+    if not isinstance(obj, dict) or not isinstance(obj.get("spec"), dict):
+        raise BadRequest("the request needs a Pod, with metadata and a spec")
+    try:
+        pod = read_pod(obj, resources)
+    except _WRONG_SHAPE as error:
+        raise BadRequest(f"Pod is not a Kubernetes pod: {error!r:.200}") from error
+    if pod is None or not (pod.size or pod.demand.problem):
+        return None
+    _name(pod.uid, "Pod.metadata.uid")
+    _name(pod.name, "Pod.metadata.name")
+    return pod
+
+
+def _victim_uid(victim: Json) -> str:
+    return _name(victim.get("UID") or victim["metadata"]["uid"], "a victim's UID")
+
+
+def _name(value: Any, what: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _LONGEST_NAME or value in (".", ".."):
+        raise BadRequest(f"{what} must be a name of 1 to {_LONGEST_NAME} characters")
+    return value

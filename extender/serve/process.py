@@ -1,0 +1,54 @@
+"""The `fabricfit serve` process."""
+
+import asyncio
+import gc
+import signal
+import time
+
+from prometheus_client import ProcessCollector
+
+from extender.kube.api import connect
+from extender.kube.credentials import Credentials
+from extender.scheduler.routes import health_routes, verb_routes
+from extender.scheduler.service import Service
+from extender.serve.assembly import assemble
+from extender.serve.listeners import Listener
+from extender.serve.settings import ServeSettings
+from extender.web.gauges import FleetCollector
+from extender.web.routes import page_routes
+
+# The ledger is many long-lived objects with no cycles. At the default thresholds the collector
+# would walk them all every few seconds, in the middle of a filter call.
+_GC_THRESHOLDS = (50_000, 20, 100)
+
+
+async def run(settings: ServeSettings) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    async with connect(Credentials(settings.kubeconfig)) as api:
+        service = assemble(api.transport, settings, time.time)
+        registry = service.extender.metrics.registry
+        registry.register(FleetCollector(service.extender.ledger, time.time))
+        ProcessCollector(namespace="fabricfit", registry=registry)
+        listeners = _listeners(service, settings)
+
+        def stop() -> None:
+            for listener in listeners:
+                listener.should_exit = True
+
+        for signum in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signum, stop)
+        async with asyncio.TaskGroup() as tasks:
+            background = tasks.create_task(service.run())
+            await asyncio.gather(*(listener.listen() for listener in listeners))
+            background.cancel()
+
+
+def _listeners(service: Service, settings: ServeSettings) -> list[Listener]:
+    health = health_routes(service)
+    listeners = [Listener(settings.listen, [verb_routes(service), health], settings.tls)]
+    if settings.read_only_listen:
+        page = page_routes(service.extender.ledger, time.time)
+        listeners.append(Listener(settings.read_only_listen, [health, page]))
+    return listeners
