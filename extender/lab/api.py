@@ -110,6 +110,10 @@ class Api:
             root += f"/namespaces/{manifest['metadata'].get('namespace', 'default')}"
         return f"{root}/{resource['name']}"
 
+    def forget_kinds(self) -> None:
+        """For when custom resource definitions may have been deleted."""
+        self._kinds.clear()
+
     def token(self, account: str, namespace: str = "default", pod: str | None = None) -> str:
         """A service account's token. Bound to one of its pods, it also names that pod's node."""
         spec: Json = {"expirationSeconds": 24 * 3600}

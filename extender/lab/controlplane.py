@@ -89,6 +89,7 @@ class ControlPlane:
         for start in range(0, len(added), _DELETES_PER_TRANSACTION):
             batch = added[start : start + _DELETES_PER_TRANSACTION]
             self._ask_etcd("txn", {"success": [{"requestDeleteRange": {"key": k}} for k in batch]})
+        self.api.forget_kinds()
 
     def _start(self) -> None:
         etcd, apiserver = binaries.binary("etcd"), binaries.kubernetes_binary("kube-apiserver")
