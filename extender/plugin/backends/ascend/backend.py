@@ -1,0 +1,197 @@
+"""The `ascend` backend.
+
+A survey starts the calls that are due and answers from what is already known. The calls run in
+the background, at most one errand for each chip, and ask for another survey if they bring news.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Collection, Coroutine, Hashable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from extender.plugin.backends.ascend import servers
+from extender.plugin.backends.ascend.monitor import Monitor
+from extender.plugin.backends.ascend.npu_smi import NpuSmi, NpuSmiError
+from extender.plugin.backends.ascend.output import Slot
+from extender.plugin.backends.ascend.roster import Chip, Roster, load_roster, save_roster
+from extender.plugin.backends.ascend.settings import AscendSettings, Family
+from extender.plugin.backends.base import Backend, Context, Grant, Mount, Survey
+from extender.records.base import MOST_DEVICES
+
+log = logging.getLogger(__name__)
+
+Errand = asyncio.Task[None]
+
+_CHIP_NODE = re.compile(r"davinci([0-9]+)")
+_SHARED_NODES = ("davinci_manager", "devmm_svm", "hisi_hdc")
+_PATIENCE = 5.0  # Seconds for which a caller is kept waiting for fresh answers.
+_TURN = 2.0  # Seconds for which one chip may keep the later ones from being switched.
+
+
+def open_backend(settings: AscendSettings, context: Context) -> Backend:
+    return Ascend(settings, context)
+
+
+class Ascend(Backend):
+    def __init__(self, settings: AscendSettings, context: Context) -> None:
+        self.tick = settings.tick
+        self._settings, self._context = settings, context
+        self._npu_smi = NpuSmi(settings.npu_smi, settings.timeout)
+        self._saved = load_roster(context.state_dir)
+        self._family: Family | None = settings.family
+        self._no_family = "npu-smi has not yet listed the chips"
+        self._monitors: dict[int, Monitor] = {}
+        self._addresses: dict[Slot, str | None] = {}
+        self._device_nodes: frozenset[str] = frozenset()
+        self._errands: dict[Errand, Hashable] = {}
+        self._told: Survey | None = None
+        for chip in self._saved.chips:
+            self._enrol(chip)
+
+    async def survey(self) -> Survey:
+        self._device_nodes = await asyncio.to_thread(_list_nodes, self._settings.dev_dir)
+        for match in filter(None, map(_CHIP_NODE.fullmatch, self._device_nodes)):
+            self._enrol(Chip(physical=int(match[1])))
+        self._start_errands()
+        if self._told is None:
+            # A restarted plugin should not withhold every chip for want of a first answer.
+            await asyncio.wait(list(self._errands), timeout=_PATIENCE)
+        await self._remember()
+        self._told = self._summary()
+        return self._told
+
+    def grant(self, devices: Sequence[str]) -> Grant:
+        physical = sorted(map(_physical_id, devices))
+        mounts = [Mount(path, path) for path in self._settings.mounts]
+        if self._settings.runtime:
+            visible = ",".join(map(str, physical))
+            variables = {"ASCEND_VISIBLE_DEVICES": visible, "ASCEND_RUNTIME_OPTIONS": ""}
+            return Grant(variables=variables, mounts=mounts)
+        nodes = [f"davinci{number}" for number in physical]
+        nodes += [name for name in _SHARED_NODES if name in self._device_nodes]
+        return Grant(device_nodes=[f"/dev/{name}" for name in nodes], mounts=mounts)
+
+    async def still_open(self, devices: Collection[str]) -> frozenset[str]:
+        answers = await asyncio.gather(
+            *(self._monitors[_physical_id(device)].is_open(_PATIENCE) for device in devices)
+        )
+        return frozenset(each for each, is_open in zip(devices, answers, strict=True) if is_open)
+
+    async def close(self) -> None:
+        for errand in self._errands:
+            errand.cancel()
+        await asyncio.gather(*self._errands, return_exceptions=True)
+
+    def _enrol(self, chip: Chip) -> None:
+        if chip.physical not in self._monitors and chip.physical < MOST_DEVICES:
+            node = self._context.node_name
+            self._monitors[chip.physical] = Monitor(chip, self._npu_smi, self._settings, node)
+
+    def _start_errands(self) -> None:
+        under_way = set(self._errands.values())
+        if self._family is None and "family" not in under_way:
+            self._start("family", self._identify())
+        present = {}
+        for physical, monitor in sorted(self._monitors.items()):
+            if f"davinci{physical}" in self._device_nodes:
+                present[physical] = monitor
+            else:
+                self._abandon(physical)
+                monitor.note_absence()
+        unaddressed = any(each.chip.slot not in self._addresses for each in present.values())
+        if unaddressed and "addresses" not in under_way:
+            self._start("addresses", self._read_addresses())
+        turns = {physical: asyncio.Event() for physical in present if physical not in under_way}
+        queue = [(turn, self._start(n, present[n].look(turn))) for n, turn in turns.items()]
+        self._start("turns", _give_turns(queue))
+
+    def _start(self, subject: Hashable, work: Coroutine[Any, Any, None]) -> Errand:
+        errand = asyncio.create_task(work)
+        self._errands[errand] = subject
+        errand.add_done_callback(self._report)
+        return errand
+
+    def _abandon(self, subject: Hashable) -> None:
+        for errand, concerned in self._errands.items():
+            if concerned == subject:
+                errand.cancel()
+
+    def _report(self, errand: Errand) -> None:
+        del self._errands[errand]
+        if not errand.cancelled():
+            errand.result()
+            for monitor in self._monitors.values():
+                monitor.find_address(self._addresses)
+            if self._told and self._summary() != self._told:
+                self._context.changed()
+
+    async def _identify(self) -> None:
+        try:
+            chip = (await self._npu_smi.chips())[0]
+            if servers.plain_name(chip) == "910B" and chip.physical is None:
+                self._family = servers.family_by_wiring(await self._npu_smi.links())
+            else:
+                self._family = servers.family_by_name(chip)
+            self._no_family = (
+                f"the valid sets of {chip.name!r} chips are unknown; "
+                "set ascend.family to 910A, 910B, 910C or 310P, or use the file backend"
+            )
+        except NpuSmiError as error:
+            self._no_family = f"node {self._context.node_name}: {error}"
+
+    async def _read_addresses(self) -> None:
+        try:
+            self._addresses = await self._npu_smi.addresses()
+        except NpuSmiError as error:
+            log.warning("the chips' PCI addresses are not known yet: %s", error)
+
+    def _roster(self) -> Roster:
+        """What the driver has said since the start, and from memory whatever it has not."""
+        chips = tuple(monitor.chip for _, monitor in sorted(self._monitors.items()))
+        return Roster(family=self._family or self._saved.family, chips=chips)
+
+    async def _remember(self) -> None:
+        if (roster := self._roster()) != self._saved:
+            self._saved = roster
+            await asyncio.to_thread(save_roster, self._context.state_dir, roster)
+
+    def _summary(self) -> Survey:
+        roster = self._roster()
+        if not roster.chips:
+            return Survey(
+                topology=None,
+                blocked=f"{self._settings.dev_dir} has no davinci device nodes; "
+                "load the Ascend driver, and mount the host's /dev for the plugin",
+            )
+        if roster.family is None:
+            return Survey(topology=None, blocked=self._no_family)
+        withheld, in_use = {}, set()
+        for physical, monitor in sorted(self._monitors.items()):
+            device = servers.device_id(roster.family, physical)
+            if monitor.finding.withheld:
+                withheld[device] = monitor.finding.withheld
+            if monitor.finding.open:
+                in_use.add(device)
+        resource = self._context.resource
+        topology = servers.describe(roster.family, roster.chips, self._settings, resource)
+        return Survey(topology=topology, withheld=withheld, open=frozenset(in_use))
+
+
+async def _give_turns(queue: Sequence[tuple[asyncio.Event, Errand]]) -> None:
+    """Chips are switched one at a time in the order of their physical ids, bar a hung one."""
+    for turn, errand in queue:
+        turn.set()
+        await asyncio.wait([errand], timeout=_TURN)
+
+
+def _list_nodes(dev_dir: Path) -> frozenset[str]:
+    with suppress(OSError):
+        return frozenset(node.name for node in dev_dir.iterdir())
+    return frozenset()
+
+
+def _physical_id(device: str) -> int:
+    return int(device.rpartition("-")[2])

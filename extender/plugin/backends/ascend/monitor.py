@@ -1,0 +1,125 @@
+"""Looks after one chip: where it is, how it is, who uses it, and its sharing flag."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from cachetools import TTLCache
+
+from extender.plugin.backends.ascend.npu_smi import BUSY, NOT_SUPPORTED, NpuSmi, NpuSmiError
+from extender.plugin.backends.ascend.output import Process, Slot
+from extender.plugin.backends.ascend.roster import Chip
+from extender.plugin.backends.ascend.settings import AscendSettings
+
+log = logging.getLogger(__name__)
+
+_NAMED_PROCESSES = 3
+_LOG_AGAIN_AFTER = 3600
+
+
+class Finding(NamedTuple):
+    withheld: str | None = None
+    open: bool = False
+
+
+class Monitor:
+    """Asks only about its own chip, so that a sick chip's calls hold up no other's."""
+
+    def __init__(self, chip: Chip, npu_smi: NpuSmi, settings: AscendSettings, node: str) -> None:
+        self.chip = chip
+        self.finding = Finding("npu-smi has not yet answered for this chip")
+        self._npu_smi, self._settings, self._node = npu_smi, settings, node
+        self._slot: Slot | None = None  # Unlike the remembered one, confirmed by the driver.
+        self._logged: TTLCache[str, None] = TTLCache(8, _LOG_AGAIN_AFTER)
+
+    async def look(self, turn: asyncio.Event) -> None:
+        """Renew `finding`. Nothing is switched until `turn` is set."""
+        try:
+            self.finding = await self._examine(self._slot or await self._locate(), turn)
+        except NpuSmiError as error:
+            self.finding = Finding(self._complain(str(error)), self.finding.open)
+            self._slot = None  # A chip can come back from a reset under other ids.
+
+    def note_absence(self) -> None:
+        self.finding = Finding(f"/dev/davinci{self.chip.physical} has vanished")
+        self._slot = None
+
+    def find_address(self, addresses: Mapping[Slot, str | None]) -> None:
+        if self._slot and (pci := addresses.get(self._slot)):
+            self.chip = self.chip.model_copy(update={"pci": pci})
+
+    async def is_open(self, patience: float) -> bool:
+        """By a fresh process list if one comes in time, or else by the last."""
+        if self._slot:
+            with suppress(NpuSmiError, TimeoutError):
+                async with asyncio.timeout(patience):
+                    return bool(await self._npu_smi.processes(self._slot))
+        return self.finding.open
+
+    async def _locate(self) -> Slot:
+        slot, logic = await self._npu_smi.locate(self.chip.physical)
+        self.chip = self.chip.model_copy(update={"slot": slot, "logic": logic})
+        self._slot = slot
+        return slot
+
+    async def _examine(self, slot: Slot, turn: asyncio.Event) -> Finding:
+        state, detail = await self._npu_smi.health(slot)
+        if state != "OK" and not (state == "Warning" and self._settings.tolerate_warning):
+            illness = f"health is {state} ({detail})" if detail else f"health is {state}"
+            return Finding(f"{slot}: {illness}", self.finding.open)
+        shared = await self._share_flag(slot) if self._settings.device_share else None
+        if shared is None:
+            return Finding(open=bool(await self._npu_smi.processes(slot)))
+        if shared:
+            return Finding(open=bool(await self._visible_processes(slot)))
+        return await self._share(slot, turn)
+
+    async def _share_flag(self, slot: Slot) -> bool | None:
+        """None for a chip that has no such mode. Whole chips work without it, so it serves."""
+        try:
+            return await self._npu_smi.is_shared(slot)
+        except NpuSmiError as error:
+            if error.status != NOT_SUPPORTED:
+                raise
+            self._complain(f"{error}; serving the chip unshared")
+            return None
+
+    async def _share(self, slot: Slot, turn: asyncio.Event) -> Finding:
+        processes = await self._visible_processes(slot)
+        if not processes:
+            await turn.wait()
+            try:
+                await self._npu_smi.share(slot)
+            except NpuSmiError as error:
+                if error.status != BUSY:
+                    raise
+                # The driver refuses while a container holds the chip, with or without a process.
+                processes = await self._visible_processes(slot)
+            else:
+                log.info("device sharing is on for %s", slot)
+                return Finding()
+        obstacle = f"in use by {_listed(processes)}" if processes else "a container holds it"
+        return Finding(f"{slot} is busy ({obstacle}), so sharing is not on yet", bool(processes))
+
+    async def _visible_processes(self, slot: Slot) -> tuple[Process, ...]:
+        """Empty if the list is unreadable: with sharing, the flag and the switch decide."""
+        try:
+            return await self._npu_smi.processes(slot)
+        except NpuSmiError as error:
+            log.debug("no process list for %s: %s", slot, error)
+            return ()
+
+    def _complain(self, problem: str) -> str:
+        place = self.chip.slot or f"physical id {self.chip.physical}"
+        complaint = f"node {self._node}, {place}: {problem}"
+        if complaint not in self._logged:
+            self._logged[complaint] = None
+            log.error("%s", complaint, extra={"physical": self.chip.physical})
+        return complaint
+
+
+def _listed(processes: tuple[Process, ...]) -> str:
+    named = ", ".join(map(str, processes[:_NAMED_PROCESSES]))
+    return f"{named} and others" if len(processes) > _NAMED_PROCESSES else named

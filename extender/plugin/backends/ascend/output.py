@@ -1,0 +1,194 @@
+"""Reads what npu-smi prints. Column widths differ between releases, so none is relied on."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from extender.records.pci import normalise_pci
+from extender.runtime.errors import clipped
+
+_HEALTH_STATES = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
+_FABRIC_LINKS = ("HCCS", "HCCS_SW", "XLink", "XLink_SW", "SIO")
+_PROCESS = re.compile(r"Process id: *([0-9]+) +Process name:(.*?)Process memory")
+_TOPO_LABEL = re.compile(r"(?:NPU|Phy-ID)([0-9]+)")
+# Lines that can stand around a process list without being part of it.
+_PROCESS_LIST_FRAME = ("NPU ID", "Chip Count", "Chip ID", "Get pid name failed")
+
+
+class Unreadable(ValueError):
+    def __init__(self, line: str) -> None:
+        super().__init__(repr(clipped(" ".join(line.split()), 120)) if line.strip() else "nothing")
+
+
+class Slot(NamedTuple):
+    """What `-i` and `-c` take."""
+
+    card: int
+    chip: int
+
+    def __str__(self) -> str:
+        return f"card {self.card} chip {self.chip}"
+
+
+class MappedChip(NamedTuple):
+    slot: Slot
+    logic: int
+    physical: int | None  # Only the 910C has this column.
+    name: str
+
+
+class Health(NamedTuple):
+    state: str
+    detail: str
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid})" if self.name else f"pid {self.pid}"
+
+
+def read_fields(text: str) -> dict[str, str]:
+    """The `key : value` lines. A key's first value stands: a card's MCU comes after its chips."""
+    fields: dict[str, str] = {}
+    for line in _lines(text):
+        key, colon, value = line.partition(":")
+        if colon:
+            fields.setdefault(key.strip(), value.strip())
+    return fields
+
+
+def read_message(text: str) -> str:
+    """The gist of a failed call, less the confirmation prompt."""
+    lines = _lines(text)
+    gist = next((line for line in lines if "not permitted" in line), None)
+    return clipped(gist or read_fields(text).get("Message") or "".join(lines[-1:]), 120)
+
+
+def read_map(text: str) -> list[MappedChip]:
+    """`info -m`. Rows with no logic id are management controllers, and are left out."""
+    lines = _lines(text)
+    start = next((at for at, line in enumerate(lines) if line.startswith("NPU ID")), None)
+    if start is None:
+        raise Unreadable("".join(lines[:1]))
+    columns = re.split(r"\s{2,}|\t", lines[start])
+    chips = []
+    for line in lines[start + 1 :]:
+        row = dict(zip(columns, line.split(maxsplit=len(columns) - 1), strict=False))
+        card, chip, logic, physical, name = (
+            row.get(column, "")
+            for column in ("NPU ID", "Chip ID", "Chip Logic ID", "Chip Phy-ID", "Chip Name")
+        )
+        if name and _numbers(card, chip, logic):
+            number = int(physical) if _numbers(physical) else None
+            chips.append(MappedChip(Slot(int(card), int(chip)), int(logic), number, name))
+    if not chips:
+        raise Unreadable(lines[min(start + 1, len(lines) - 1)])
+    return chips
+
+
+def read_remap(text: str) -> tuple[Slot, int]:
+    """`info -t phyid-remap`: the slot and the logic id that belong to a physical id."""
+    card, chip, logic = (_number(text, key) for key in ("NPU ID", "Chip ID", "Chip Logic ID"))
+    return Slot(card, chip), logic
+
+
+def read_addresses(text: str) -> dict[Slot, str | None]:
+    """`info`: each chip's PCI address. A chip takes two rows, the first of which has its health."""
+    addresses = {}
+    for first, second in pairwise(_table_rows(text)):
+        if first[1] in _HEALTH_STATES and second[1] not in _HEALTH_STATES:
+            card, chip = (row[0].partition(" ")[0] for row in (first, second))
+            if _numbers(card, chip):
+                addresses[Slot(int(card), int(chip))] = normalise_pci(second[1])
+    if not addresses:
+        raise Unreadable("".join(_lines(text)[-1:]))
+    return addresses
+
+
+def read_links(text: str) -> dict[int, set[int]]:
+    """`info -t topo`: for each row of the matrix, its peers on the fabric."""
+    rows = [line.split() for line in _lines(text)]
+    header, *body = [row for row in rows if _TOPO_LABEL.fullmatch(row[0])] or [[]]
+    if not body:
+        raise Unreadable("".join(_lines(text)[:1]))
+    columns = [int(match[1]) for label in header if (match := _TOPO_LABEL.fullmatch(label))]
+    if len(body) != len(columns) or min(map(len, body)) <= len(columns):
+        raise Unreadable(" ".join(min(body, key=len)))
+    return {
+        number: {
+            peer for peer, link in zip(columns, row[1:], strict=False) if link in _FABRIC_LINKS
+        }
+        for number, row in zip(columns, body, strict=True)
+    }
+
+
+def read_health(text: str) -> Health:
+    """`info -t health`."""
+    fields = read_fields(text)
+    state = _choice(
+        text, "Health Status" if "Health Status" in fields else "Health", _HEALTH_STATES
+    )
+    details = (fields.get(key, "NA") for key in ("Error Code", "Error Information"))
+    return Health(
+        state, clipped(": ".join(each for each in details if each not in ("NA", "")), 160)
+    )
+
+
+def read_processes(text: str) -> tuple[Process, ...]:
+    """`info -t proc-mem`. An empty list has to be stated, never merely implied."""
+    lines = [line for line in _lines(text) if not line.startswith(_PROCESS_LIST_FRAME)]
+    processes = []
+    for line in lines or [""]:
+        if match := _PROCESS.match(line):
+            processes.append(Process(int(match[1]), match[2].strip()))
+        elif not line.startswith("No process in device"):
+            raise Unreadable(line)
+    return tuple(processes)
+
+
+def read_share_flag(text: str) -> bool:
+    """`info -t device-share`."""
+    return _choice(text, "Device-share Status", ("True", "False")) == "True"
+
+
+def read_confirmation(text: str) -> None:
+    """`set`, which reports its result as well as exiting with it."""
+    _choice(text, "Status", ("OK",))
+
+
+def _lines(text: str) -> list[str]:
+    return [stripped for line in text.splitlines() if (stripped := line.strip())]
+
+
+def _table_rows(text: str) -> Iterator[list[str]]:
+    for line in _lines(text):
+        cells = [cell.strip() for cell in line.strip("|").split("|")]
+        if line.startswith("|") and len(cells) > 1:
+            yield cells
+
+
+def _numbers(*words: str) -> bool:
+    return all(word.isdecimal() and len(word) < 10 for word in words)
+
+
+def _choice(text: str, key: str, known: tuple[str, ...]) -> str:
+    value = read_fields(text).get(key, "")
+    if value not in known:
+        raise Unreadable(_line_of(text, key))
+    return value
+
+
+def _number(text: str, key: str) -> int:
+    value = read_fields(text).get(key, "")
+    if not _numbers(value):
+        raise Unreadable(_line_of(text, key))
+    return int(value)
+
+
+def _line_of(text: str, key: str) -> str:
+    lines = _lines(text)
+    return next((line for line in lines if line.startswith(key)), "".join(lines[:1]))

@@ -1,0 +1,117 @@
+"""The parsers, on published outputs where that folder exists, and on output gone wrong."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from extender.plugin.backends.ascend import output, servers
+from extender.plugin.backends.ascend.output import Unreadable
+
+CAPTURES = Path(__file__).parents[5] / "shared" / "npu-smi"
+needs_captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="there is no ../shared/npu-smi")
+
+
+def addresses(text):
+    """The number of chips, and the last one."""
+    found = output.read_addresses(text)
+    return len(found), *found.popitem()
+
+
+def mapping(text):
+    chips = output.read_map(text)
+    return len(chips), servers.family_by_name(chips[0]), *chips[-1][:3]
+
+
+def peers_of_first(text):
+    links = output.read_links(text)
+    return len(links), sorted(links[0])
+
+
+def first_card(text):
+    fields = output.read_fields(text)
+    return fields["Total Count"], fields["NPU ID"], fields["Chip Count"]
+
+
+EXPECTED = {
+    "constructed-device-share-chip": (output.read_share_flag, False),
+    "constructed-health-card": (output.read_health, ("Warning", "")),
+    "constructed-proc-mem-card": (output.read_processes, ((1654497, "python"), (907864, ""))),
+    "constructed-proc-mem-chip-idle": (output.read_processes, ()),
+    "constructed-set-device-share-ok": (output.read_confirmation, None),
+    "constructed-topo-910a": (peers_of_first, (8, [1, 2, 3])),
+    "device-share-310p": (output.read_share_flag, True),
+    "error-device-used": (lambda text: output.read_message(text)[-12:], "ret is -8020"),
+    "health-chip-ok": (output.read_health, ("OK", "")),
+    "info-310b4-alarm": (addresses, (1, (0, 0), None)),
+    "info-310p": (addresses, (2, (5, 0), "0000:85:00.0")),
+    "info-310p-duo": (addresses, (2, (2, 1), "0000:01:00.0")),
+    "info-310p-in-container": (addresses, (1, (32768, 0), "0000:81:00.0")),
+    "info-910a": (addresses, (8, (7, 0), "0000:02:00.0")),
+    "info-910b2c-process": (addresses, (2, (1, 0), "0000:19:00.0")),
+    "info-910b3": (addresses, (8, (7, 0), "0000:42:00.0")),
+    "info-910c": (addresses, (4, (1, 1), "0000:39:00.0")),
+    "info-910c-wide": (addresses, (2, (0, 1), "0000:9f:00.0")),
+    "list-910b": (first_card, ("8", "0", "1")),
+    "list-pcie-card": (first_card, ("1", "8", "1")),
+    "map-910b": (mapping, (8, "910B", (7, 0), 7, None)),
+    "map-910b-card-ids-differ": (mapping, (2, "910B", (4, 0), 1, None)),
+    "map-910c": (mapping, (4, "910C", (1, 1), 3, 3)),
+    "set-device-share-busy-910b": (output.read_message, "Failed to set chip device-share"),
+    "topo-310p-8": (peers_of_first, (8, [])),
+    "topo-910b-16": (peers_of_first, (16, [1, 2, 3, 4, 5, 6, 7])),
+    "topo-910b-8": (peers_of_first, (8, [1, 2, 3, 4, 5, 6, 7])),
+    "topo-910c": (peers_of_first, (8, [1, 2, 3, 4, 5, 6, 7])),
+}
+READERS = [getattr(output, name) for name in dir(output) if name.startswith("read_")]
+
+
+@needs_captures
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_published_output_is_read_however_it_was_pasted(name):
+    read, expected = EXPECTED[name]
+    text = (CAPTURES / f"{name}.txt").read_text()
+    assert read(text) == expected
+    assert read(text.expandtabs().replace("\n", " \r\n")) == expected
+
+
+@needs_captures
+def test_no_published_output_is_left_out():
+    assert {capture.stem for capture in CAPTURES.glob("*.txt")} == set(EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "quoted"),
+    [
+        (output.read_health, "note\n\tHealth Status : Fine\n", "'Health Status : Fine'"),
+        (output.read_share_flag, "\tDevice-share Status : NA", "'Device-share Status : NA'"),
+        (output.read_confirmation, "Sure?(Y/N)\n\tStatus : Fail", "'Status : Fail'"),
+        (output.read_processes, "\tChip ID : 0", "nothing"),
+        (output.read_processes, "\tProcess id:x", "'Process id:x'"),
+        (output.read_remap, "\tNPU ID:-1\n\tChip ID:0\n\tChip Logic ID:0", "'NPU ID:-1'"),
+        (output.read_map, "NPU ID  Slot ID  Chip Name\n0  1  Other", "'0 1 Other'"),
+        (output.read_links, "NPU0 NPU1\nNPU0 X HCCS\nNPU1 HCCS", "'NPU1 HCCS'"),
+        (output.read_addresses, "\x1b[31mdriver gone", "'\\x1b[31mdriver gone'"),
+    ],
+)
+def test_unreadable_output_is_quoted(read, text, quoted):
+    with pytest.raises(Unreadable) as caught:
+        read(text)
+    assert str(caught.value) == quoted
+
+
+def test_a_process_whose_name_could_not_be_found_still_counts():
+    text = "\tGet pid name failed.\n\tProcess id:9       Process name:     Process memory(MB):1\n"
+    assert output.read_processes(text) == ((9, ""),)
+
+
+WORDS = ["NPU ID", "Chip ID", "NPU0", "Health", "OK", "|", ":", "0", "\u00b2", "-", " ", "  ", "\n"]
+
+
+@given(st.lists(st.sampled_from(WORDS), max_size=30).map("".join))
+def test_any_output_is_either_read_or_called_unreadable(text):
+    for read in READERS:
+        with suppress(Unreadable):
+            read(text)
