@@ -81,7 +81,7 @@ _ALL_THAT_STOPS_IT = {
     Cause.HELD: "is held for another pod",
     Cause.WITHHELD: "has a withheld chip",
     Cause.UNAVAILABLE: "is unavailable or not active",
-    Cause.BLOCKED: "is closed to new pods, as is the whole node",
+    Cause.BLOCKED: "is out of reach, as the node takes no new pods",
 }
 
 

@@ -1,6 +1,8 @@
 """Ledgers for the tests of what people look at, read from API objects as the product reads them."""
 
-from extender.core.marks import Hold
+import random
+
+from extender.core.marks import Hold, Restriction
 from extender.kube.snapshot import Scope, Snapshot
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
@@ -36,7 +38,7 @@ class World:
     def running(self, name, node, devices, *, annotations=None, resource=RESOURCE, **options):
         """`devices` is a list of ids, or "0123" for ids of one digit."""
         record = {"uid": f"uid-{name}", "node": node, "resource": resource, "devices": [*devices]}
-        annotations = {manifests.ASSIGNMENT: record, **(annotations or {})}
+        annotations = {manifests.ASSIGNMENT: record | {"version": 1}, **(annotations or {})}
         options |= {"status": {"phase": "Running"}, "annotations": annotations}
         self.pod(name, len(devices), node=node, resource=resource, **options)
 
@@ -65,4 +67,33 @@ def scattered():
         for devices in sets.split():
             world.running(f"{node}-{len(devices)}", node, devices)
     world.pod("big", 4)
+    return world
+
+
+def busy_day(nodes):
+    """A fleet in racks of six with a little of everything, at any size from twelve nodes."""
+    world, chance = World(), random.Random(4)
+    fills = ["01234567", "0123 45 6", "01 2 4567", "0123 4567", "0 23 45", "0123 45", "01 23 45 7"]
+    teams = ["vision/train", "speech/tune", "search/embed", "research/eval"]
+    withheld = {3: "3=Xid 79: fallen off the bus"}
+    for number in range(1, nodes + 1):
+        name, reason = f"hgx-{number}", withheld.get(number % 200)
+        notes = withholding(reason) if reason else {}
+        world.node(name, domain=f"rack-{(number - 1) // 6 + 1}", annotations=notes)
+        special = {3: "01 45", 5: "0 23 4567", 8: "", 11: "4567"}.get(number % 200)
+        for devices in (chance.choice(fills) if special is None else special).split():
+            namespace, job = chance.choice(teams).split("/")
+            evicted = number == 5 and len(devices) < 4
+            pod = f"{job}-{number}{devices[0]}"
+            world.running(pod, name, devices, namespace=namespace, terminating=evicted)
+        if number % 200 == 8:
+            reason = "its NVLink interfaces are joining a partition"
+            world.ledger.mark(
+                name, Restriction(source="nvlink", blocked=reason, deadline=NOW + 420)
+            )
+    world.pod("pretrain", 8, namespace="research", age=1260)
+    world.pod("urgent", 4, namespace="search", age=12, priority=100)
+    world.hold("hgx-5", "0123", "search/urgent", key="uid-urgent")
+    for member in range(2):
+        world.member(f"moe-{member}", 2, "moe", 3, namespace="vision", age=95)
     return world

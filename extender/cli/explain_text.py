@@ -1,0 +1,95 @@
+"""An explanation, laid out for a terminal: the answer first, then the evidence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from extender.cli.options import plain
+from extender.cli.status_text import heading, indented, node_text, table, tenant_text
+from extender.core.explanation import Explanation
+from extender.core.explanation_sets import NearSet
+from extender.core.ledger import Ledger
+from extender.core.picture_supply import counted
+from extender.core.units import format_duration
+
+_TALLIES = 8
+_GRID = ("", "")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    age: int  # Seconds.
+    type: str
+    reason: str
+    message: str
+
+
+def explanation_text(
+    told: Explanation, events: Sequence[Event], ledger: Ledger, now: float
+) -> Iterator[RenderableType]:
+    verb = " waits" if told.state == "waiting" else ""
+    yield Text.assemble(plain(told.pod + verb, "bold"), ": ", plain(told.summary), ".")
+    yield from (indented(plain(line)) for line in [*_facts(told), *told.notes])
+    if told.remedies:
+        yield heading("What would let it run")
+        yield table(_GRID, (("-", remedy) for remedy in told.remedies))
+    if told.nearest:
+        yield heading("The nearest sets")
+        yield table(["NODE", "GPUS", "IN THE WAY"], _nearest_rows(told.nearest))
+    drawn = told.node or next((each.node for each in [*told.holds, *told.nearest]), None)
+    if drawn in ledger.accounts and told.size and told.state != "finished":
+        yield ""
+        yield from node_text(ledger.accounts[drawn], now)
+    yield from _tallies(told)
+    if told.scheduler_says:
+        yield heading("The scheduler says")
+        yield indented(plain(told.scheduler_says))
+    if events:
+        yield heading("Events")
+        rows = ((format_duration(each.age), each.reason, each.message) for each in events)
+        yield table(["AGE", "REASON", "MESSAGE"], rows)
+
+
+def _facts(told: Explanation) -> Iterator[str]:
+    if told.size:
+        age = format_duration(told.age or 0)
+        yield f"It asks for {told.size} of {told.resource}, and is {age} old."
+    if gang := told.gang:
+        pods = f"{gang.members} of {gang.size} pods" if gang.size else counted(gang.members, "pod")
+        where = f" in {', '.join(gang.domains)}" if gang.domains else ""
+        yield f"Its gang {gang.name} has {pods}, with {gang.bound} bound{where}."
+    for hold in told.holds[:1]:
+        yield f"The hold ends in {format_duration(hold.expires_in)} at the latest."
+
+
+def _nearest_rows(nearest: Sequence[NearSet]) -> Iterator[tuple[str, str, str]]:
+    for near in nearest:
+        first, *others = list(_obstacles(near)) or ["nothing"]
+        yield near.node, ",".join(near.devices), first
+        yield from (("", "", obstacle) for obstacle in others)
+
+
+def _obstacles(near: NearSet) -> Iterator[str]:
+    if near.closed:
+        yield near.closed
+    if near.unavailable:
+        yield f"the partition is unavailable: {near.unavailable}"
+    for device, reason in near.withheld.items():
+        yield f"chip {device} is withheld: {reason}"
+    for hold in near.holds:
+        yield f"held for {hold.holder} ({hold.why})"
+    for pod in near.pods:
+        movable = ", movable" if pod.movable else ""
+        yield f"{tenant_text(pod)} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
+
+
+def _tallies(told: Explanation) -> Iterator[RenderableType]:
+    if not told.nodes:
+        return
+    rows = [(f"{each.nodes:,}", each.reason) for each in told.nodes[:_TALLIES]]
+    if rest := sum(each.nodes for each in told.nodes[_TALLIES:]):
+        rows.append((f"{rest:,}", "other reasons, which --output json lists"))
+    yield heading("Every node")
+    yield table(["NODES", "VERDICT"], rows)

@@ -1,0 +1,47 @@
+"""The flags that tell a command what the extender's settings are."""
+
+from typing import Annotated
+
+import typer
+
+from extender.kube.snapshot import Scope
+from extender.records.selector import Selector
+from extender.runtime.errors import UserError
+
+_PANEL = "If the extender's settings are not the defaults"
+
+Managed = Annotated[
+    str,
+    typer.Option(
+        envvar="FABRICFIT_NODE_SELECTOR",
+        help="The label selector of the nodes that fabricfit manages.",
+        rich_help_panel=_PANEL,
+    ),
+]
+DomainLabel = Annotated[
+    str,
+    typer.Option(
+        envvar="FABRICFIT_DOMAIN_LABEL",
+        help="The node label that names an NVLink domain.",
+        rich_help_panel=_PANEL,
+    ),
+]
+SchedulerNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scheduler-name",
+        help="A scheduler that uses the extender, besides those seen to.",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+
+def parse_selector(flag: str, text: str) -> Selector:
+    try:
+        return Selector.parse(text)
+    except ValueError as error:
+        raise UserError(f"{flag}: {error}") from error
+
+
+def parse_scope(managed_nodes: str, domain_label: str) -> Scope:
+    return Scope(parse_selector("--managed-nodes", managed_nodes), domain_label)

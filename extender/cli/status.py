@@ -1,0 +1,110 @@
+"""`fabricfit status`: the fleet's totals, who waits, and the nodes that most need a look."""
+
+import re
+import time
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Annotated
+
+import typer
+
+from extender.cli.options import (
+    Context,
+    Format,
+    Kubeconfig,
+    Namespace,
+    Output,
+    print_json,
+    show,
+    with_api,
+)
+from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
+from extender.cli.status_text import fleet_text, nodes_text
+from extender.core.account import Account
+from extender.core.ledger import Ledger
+from extender.core.picture import Listing, Query, picture
+from extender.core.picture_census import Census, Closure
+from extender.core.picture_nodes import node_picture
+from extender.kube.credentials import Credentials
+from extender.kube.snapshot import Snapshot, read_cluster
+from extender.records.nodes import DOMAIN_LABEL
+from extender.records.selector import Selector
+from extender.runtime.errors import UserError, clipped, suggestion
+
+_TEXT_LIMIT = 10
+_NO_LIMIT = 1 << 30
+
+
+def status(
+    nodes: Annotated[list[str] | None, typer.Argument(help="Show only these nodes.")] = None,
+    selector: Annotated[
+        str, typer.Option("--selector", "-l", help="Show only the nodes with these labels.")
+    ] = "",
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help="The most entries in each list; 0 for all. Text has 10, JSON all."
+        ),
+    ] = None,
+    namespace: Namespace = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    managed_nodes: Managed = "",
+    domain_label: DomainLabel = DOMAIN_LABEL,
+) -> None:
+    """Draw the fleet: what is free, who has what, and who waits."""
+    scope, labels = parse_scope(managed_nodes, domain_label), parse_selector("-l", selector)
+    credentials = Credentials(kubeconfig, context)
+    snapshot = with_api(credentials, lambda api: read_cluster(api, time.time(), scope))
+    names = [name.removeprefix("node/") for name in nodes or ()]
+    if limit is None and output is Format.TEXT:
+        limit = max(_TEXT_LIMIT, len(names))
+    query, now = Query(limit or _NO_LIMIT, namespace), time.time()
+
+    chosen = _chosen(snapshot, names, labels)
+    ledger = _narrowed(snapshot.ledger, chosen, now) if names or selector else snapshot.ledger
+    census = Census(ledger)
+    fleet = picture(census, ledger, query, now)
+    accounts = _by_urgency(census, every_node=bool(names))
+    shown = accounts[: query.limit]
+    if output is Format.JSON:
+        parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
+        listing = Listing(len(accounts), [node_picture(each, now) for each in shown])
+        print_json({"version": 1, **parts, "nodes": listing})
+    else:
+        show(*fleet_text(fleet), *nodes_text(shown, len(accounts), now))
+
+
+def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:
+    known = snapshot.labels
+    for name in names:
+        if name not in known:
+            hint = clipped(suggestion(name, sorted(known)), 200) if known else "there are none"
+            raise UserError(f"there is no node named {name!r}; {hint}")
+    return {name for name in names or known if selector.matches(known[name])}
+
+
+def _narrowed(whole: Ledger, names: Collection[str], now: float) -> Ledger:
+    """These nodes and their pods. Waiting pods are left out: they may fit on other nodes."""
+    ledger = Ledger()
+    for name in names:
+        ledger.observe_node(whole.nodes[name])
+    for pod in whole.pods.values():
+        if pod.node in names:
+            ledger.observe_pod(replace(pod, gang=None), now)  # Nor is a part of a gang a gang.
+    return ledger
+
+
+def _by_urgency(census: Census, every_node: bool) -> list[Account]:
+    def rank(name: str) -> tuple[int, bool, list[str]]:
+        shape = census.shapes[name]
+        natural = [part.zfill(20) for part in re.split(r"([0-9]+)", name)]
+        return -shape.urgency, not shape.fragmented, natural
+
+    names = [
+        name
+        for name, shape in census.shapes.items()
+        if every_node or shape.closure is not Closure.NO_TOPOLOGY
+    ]
+    return [census.accounts[name] for name in sorted(names, key=rank)]

@@ -1,0 +1,188 @@
+"""The fleet's picture, laid out for a terminal."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from extender.cli.drawing import NodeDrawing
+from extender.cli.options import plain
+from extender.core.account import NO_LAYOUT, Account
+from extender.core.explanation_remedies import listed
+from extender.core.picture import DomainPicture, Listing, NodeCounts, Picture
+from extender.core.picture_census import DeviceState
+from extender.core.picture_nodes import (
+    HoldPicture,
+    NodePicture,
+    RestrictionPicture,
+    Tenant,
+    node_picture,
+)
+from extender.core.picture_supply import SizeSupply, Supply, counted
+from extender.core.picture_waits import GangPicture, WaitingPod
+from extender.core.units import format_duration
+from extender.runtime.errors import clipped
+
+T = TypeVar("T")
+
+_LONGEST_REASON = 200
+_STATES = {
+    DeviceState.FREE: "free",
+    DeviceState.USED: "in use",
+    DeviceState.WITHHELD: "withheld",
+    DeviceState.HELD: "held",
+    DeviceState.CLOSED: "on closed nodes",
+}
+
+
+def fleet_text(fleet: Picture) -> Iterator[RenderableType]:
+    yield _node_counts(fleet.node_counts)
+    for supply in fleet.resources:
+        yield from _supply(supply)
+    yield from _section("Waiting pods", fleet.waiting, "POD GPUS WAITED WHY", _waiting)
+    yield from _section("Holds", fleet.holds, "NODE GPUS FOR WHY ENDS STATE", _hold)
+    yield from _section(
+        "Resting or changing", fleet.restrictions, "NODE SOURCE DEADLINE EFFECT", _restriction
+    )
+    yield from _section("Gangs", fleet.gangs, "GANG STATE PODS BOUND DOMAIN", _gang)
+    yield from _section("Domains", fleet.domains, "DOMAIN NODES IDLE GPUS FREE", _domain)
+
+
+def nodes_text(shown: Sequence[Account], total: int, now: float) -> Iterator[RenderableType]:
+    if not total:
+        yield "\nNo node here has a topology. The fabricfit plugin writes it; is that running?"
+        return
+    yield heading("Nodes", len(shown), total)
+    for account in shown:
+        yield from node_text(account, now)
+        yield ""
+    if len(shown) < total:
+        yield Text("Name nodes, or use -l or --limit, to see the others.", "dim")
+
+
+def node_text(account: Account, now: float) -> Iterator[RenderableType]:
+    node = node_picture(account, now)
+    yield Text.assemble(plain(node.name, "bold"), "  ", plain(_node_line(node)))
+    if node.reason:
+        yield indented(plain(node.reason, "red"))
+    for number, reason in node.unavailable.items():
+        yield indented(plain(f"partition {number} is unavailable: {reason}", "yellow"))
+    if node.devices:
+        owners = {tenant_text(tenant): tenant.devices for tenant in node.pods}
+        held: dict[str, list[str]] = {}
+        for hold in node.holds:
+            held.setdefault(f"{hold.holder} ({hold.why})", []).extend(hold.devices)
+        offered = account.host.board if node.closed is None else NO_LAYOUT.board
+        yield indented(NodeDrawing(account.layout, owners, account.withheld_reasons, held, offered))
+
+
+def tenant_text(tenant: Tenant) -> str:
+    return tenant.pod if tenant.stage == "bound" else f"{tenant.pod} ({tenant.stage})"
+
+
+def heading(title: str, shown: int = 0, total: int = 0) -> Text:
+    count = f" ({shown:,} of {total:,})" if shown < total else f" ({total:,})" if total else ""
+    return Text.assemble("\n", (title, "bold underline"), count)
+
+
+def indented(part: RenderableType) -> Padding:
+    return Padding(part, (0, 0, 0, 2), expand=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Padding:
+    """With no headers it is a plain grid. Long cells fold, so that no name is cut short."""
+    columns = (Column(header, overflow="fold") for header in headers)
+    grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers), header_style="dim")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(str(cell)) for cell in row))
+    return indented(grid)
+
+
+def _node_counts(counts: NodeCounts) -> Text:
+    parts = {closure.value.replace("_", " "): count for closure, count in counts.closed.items()}
+    parts["not managed"] = counts.unmanaged
+    total = counted(counts.open + sum(parts.values()), "node")
+    others = "".join(f", {count:,} {words}" for words, count in parts.items() if count)
+    return Text.assemble((total, "bold"), f": {counts.open:,} open{others}")
+
+
+def _supply(supply: Supply) -> Iterator[RenderableType]:
+    free = supply.gpus[DeviceState.FREE]
+    states = ", ".join(
+        f"{supply.gpus[state]:,} {words}"
+        for state, words in _STATES.items()
+        if supply.gpus[state] or state is DeviceState.FREE
+    )
+    total = counted(supply.total, "GPU")
+    yield Text.assemble("\n", plain(supply.resource, "bold"), f": {total}, {states}")
+    rows = (
+        (each.size, f"{each.fits:,}", f"{each.waiting:,}", _size_note(each, free))
+        for each in supply.sizes
+    )
+    yield table(["POD SIZE", "STILL FIT", "WAITING", ""], rows)
+    if supply.stranded:
+        text = f"{counted(supply.stranded, 'GPU')} stranded: free, but of no use to the pods that"
+        yield indented(Text(f"{text} wait. Try `fabricfit defrag`.", "yellow"))
+
+
+def _size_note(each: SizeSupply, free: int) -> Text:
+    style = "yellow" if each.unplaceable else "dim"
+    if not each.offered:
+        return Text("no node has a set of this size", style)
+    if not each.fits and free >= each.size:
+        return Text(f"{free:,} free, none usable", style)
+    return Text(f"no room for {each.unplaceable:,}" if each.unplaceable else "", style)
+
+
+def _section(
+    title: str, listing: Listing[T], headers: str, row: Callable[[T], Sequence[object]]
+) -> Iterator[RenderableType]:
+    if listing.total:
+        yield heading(title, len(listing.items), listing.total)
+        yield table(headers.split(), map(row, listing.items))
+
+
+def _waiting(pod: WaitingPod) -> Sequence[object]:
+    return pod.pod, pod.size, format_duration(pod.waited), clipped(pod.reason, _LONGEST_REASON)
+
+
+def _hold(hold: HoldPicture) -> Sequence[object]:
+    states = [f"{listed(hold.leaving)} terminating"] if hold.leaving else []
+    states += [f"{listed(hold.staying)} still running"] if hold.staying else []
+    ends = _deadline(hold.expires_in)
+    state = "; ".join(states) or "clear"
+    return hold.node, ",".join(hold.devices), hold.holder, hold.why, ends, state
+
+
+def _restriction(each: RestrictionPicture) -> Sequence[object]:
+    effects = [f"closed: {each.blocked}"] if each.blocked else []
+    effects += [f"{device} withheld: {reason}" for device, reason in each.withheld.items()]
+    effect = clipped("; ".join(effects), _LONGEST_REASON)
+    return each.node, each.source, _deadline(each.expires_in), effect
+
+
+def _gang(gang: GangPicture) -> Sequence[object]:
+    pods = f"{gang.members} of {gang.size}" if gang.size else gang.members
+    return gang.name, gang.state, pods, gang.bound, ", ".join(gang.domains) or "-"
+
+
+def _domain(domain: DomainPicture) -> Sequence[object]:
+    return domain.name, domain.nodes, domain.idle_nodes, domain.gpus, domain.free
+
+
+def _deadline(seconds: int | None) -> str:
+    if seconds is None:
+        return "-"
+    return f"in {format_duration(seconds)}" if seconds >= 0 else "overdue"
+
+
+def _node_line(node: NodePicture) -> str:
+    if node.closed:
+        return f"closed, domain {node.domain}" if node.domain else "closed"
+    fits = " or ".join(f"{count}x{size}" for size, count in reversed(node.fits.items()) if count)
+    parts = [f"{node.free} of {len(node.devices)} free", f"fits {fits}" if fits else ""]
+    parts.append(f"domain {node.domain}" if node.domain else "")
+    return ", ".join(filter(None, parts))
