@@ -1,0 +1,89 @@
+// Waiting pods, holds, restrictions, gangs and domains.
+
+import { byId, counted, duration, element, fill, nodeLink, number } from "./dom.js";
+
+export const LONGEST_LIST = 200;
+
+const LISTS = {
+  waiting: ["Waiting pods", waitingPod],
+  holds: ["Holds", hold],
+  restrictions: ["Resting or changing", restriction],
+  gangs: ["Gangs", gang],
+  domains: ["Domains", domain],
+};
+
+export function showLists(fleet, searching) {
+  for (const [id, [title, describe]] of Object.entries(LISTS)) {
+    const { total, items } = fleet[id];
+    const count = items.length < total ? `${items.length} of ${number(total)}` : number(total);
+    byId(id).hidden = !total && id !== "waiting";
+    fill(
+      byId(id),
+      element("div.heading", element("h2", title), element("span.quiet", count)),
+      total ? entries(items, describe) : element("p.quiet", searching ? "None match." : "None."),
+      items.length < total && more(items.length),
+    );
+  }
+}
+
+export function entries(items, describe) {
+  return element("ul.entries", items.map(describe));
+}
+
+function more(shown) {
+  if (shown < LONGEST_LIST) return element("button.more", "Show more");
+  return element("p.more.quiet", "Search to see the others.");
+}
+
+function entry(name, aside, ...lines) {
+  const top = element("div.top", element("strong", name), element("span.quiet", aside));
+  return element("li", top, lines);
+}
+
+const tag = (word) => element("span.tag", word.replaceAll("_", " "));
+
+function deadline(seconds) {
+  if (seconds === null) return "";
+  return seconds < 0 ? "overdue" : `${duration(seconds)} left`;
+}
+
+function waitingPod(pod) {
+  const aside = `${counted(pod.size, "GPU")} · ${duration(pod.waited)}`;
+  const more = pod.scheduler_says && !pod.reason.includes(pod.scheduler_says);
+  return entry(
+    pod.pod,
+    aside,
+    element("p", tag(pod.cause), pod.reason),
+    more && element("details.quiet", element("summary", "The scheduler says"), pod.scheduler_says),
+  );
+}
+
+export function hold(held) {
+  return entry(
+    held.holder,
+    deadline(held.expires_in),
+    element("p", tag(held.why), `GPUs ${held.devices.join(", ")} of `, nodeLink(held.node)),
+    held.leaving.length > 0 && element("p.quiet", `Terminating: ${held.leaving.join(", ")}`),
+    held.staying.length > 0 && element("p.quiet", `Still running: ${held.staying.join(", ")}`),
+  );
+}
+
+export function restriction(each) {
+  const withheld = Object.entries(each.withheld).map(([id, why]) => `${id} is withheld: ${why}`);
+  const effects = [each.blocked, ...withheld].filter(Boolean).join("; ");
+  const line = element("p", tag(each.source), effects);
+  return entry(nodeLink(each.node), deadline(each.expires_in), line);
+}
+
+function gang(each) {
+  const pods = each.size ? `${each.members} of ${each.size} pods` : counted(each.members, "pod");
+  const where = each.domains.length ? ` in ${each.domains.join(", ")}` : "";
+  const held = each.held_sets ? `, ${counted(each.held_sets, "set")} held` : "";
+  const line = `${each.bound} bound, ${each.waiting} waiting${held}${where}`;
+  return entry(each.name, pods, element("p", tag(each.state), line));
+}
+
+function domain(each) {
+  const idle = `${each.idle_nodes} of ${counted(each.nodes, "node")} idle`;
+  return entry(each.name, `${idle} · ${counted(each.free, "GPU")} free`);
+}

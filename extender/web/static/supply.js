@@ -1,0 +1,49 @@
+// The totals of each resource: GPUs by state, free sets by size and stranded GPUs.
+
+import { byId, counted, element, fill, number } from "./dom.js";
+import { STATES, key } from "./gpus.js";
+
+export function showSupply(resources) {
+  fill(byId("resources"), resources.map(panel));
+}
+
+function panel(supply) {
+  const states = Object.keys(STATES).filter((state) => supply.gpus[state]);
+  const size = `${counted(supply.total, "GPU")} on ${counted(supply.nodes, "node")}`;
+  return element(
+    "section.panel.supply",
+    element(
+      "div",
+      element("div.heading", element("h2", supply.resource), element("span.quiet", size)),
+      element("div.bar", states.map((state) => segment(state, supply.gpus[state]))),
+      element("p.keys", states.map((s) => key(s, `${number(supply.gpus[s])} ${STATES[s]}`))),
+    ),
+    element("div.figures", supply.sizes.map((each) => sets(each, supply.gpus.free)), stranded(supply)),
+  );
+}
+
+function segment(state, count) {
+  const part = element(`span.gpu.${state}`);
+  part.style.flexGrow = count;
+  return part;
+}
+
+function figure(title, value, note, short) {
+  const parts = [element("p", title), element("strong", number(value)), element("p", note)];
+  return element(short ? "div.figure.short" : "div.figure", parts);
+}
+
+function sets(each, free) {
+  const notes = [
+    each.waiting && `${number(each.waiting)} waiting`,
+    !each.offered && "no such size",
+    each.offered && !each.fits && free >= each.size && `${number(free)} free, none usable`,
+  ];
+  const note = notes.filter(Boolean).join("; ") || "none waiting";
+  return figure(`Free sets of ${each.size}`, each.fits, note, each.unplaceable);
+}
+
+function stranded(supply) {
+  const note = supply.stranded ? "free, but no use to waiting pods" : "none";
+  return figure("Stranded GPUs", supply.stranded, note, supply.stranded);
+}
