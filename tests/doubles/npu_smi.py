@@ -86,6 +86,9 @@ class AscendServer:
     def hang(self, text):
         self._add_fault(text, "hang", 0, "")
 
+    def answer_once_then_hang(self, text):
+        self._add_fault(text, "once", 0, "")
+
     def fail(self, text, code, message=""):
         """`code` is the tool's own, such as -9013 for busy."""
         self._add_fault(text, "exit", code, message)

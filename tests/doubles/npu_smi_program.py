@@ -25,7 +25,10 @@ def main(folder):
     try:
         for text, behaviour, *details in state["faults"]:
             if text in " ".join(arguments) + "$":
-                if behaviour == "hang":
+                if behaviour == "once" and not posix.access(f"{folder}/answered", posix.F_OK):
+                    posix.mkdir(f"{folder}/answered")
+                    continue
+                if behaviour != "exit":
                     time.sleep(120)
                 raise Failure(*details)
         Tool(folder, state).run(arguments)

@@ -116,8 +116,9 @@ def read_links(text: str) -> dict[int, set[int]]:
     if not body:
         raise Unreadable("".join(_lines(text)[:1]))
     columns = [int(match[1]) for label in header if (match := _TOPO_LABEL.fullmatch(label))]
-    if len(body) != len(columns) or min(map(len, body)) <= len(columns):
-        raise Unreadable(" ".join(min(body, key=len)))
+    shortest = min(body, key=len)
+    if len(body) != len(columns) or len(shortest) <= len(columns):
+        raise Unreadable(" ".join(shortest))
     return {
         number: {
             peer for peer, link in zip(columns, row[1:], strict=False) if link in _FABRIC_LINKS

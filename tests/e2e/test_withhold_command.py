@@ -1,0 +1,161 @@
+"""`fabricfit withhold` and `release`, against the real API server."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from typer.testing import CliRunner
+
+from extender.cli.main import build_app
+from extender.runtime.errors import UserError
+
+WITHHOLD, STATUS = "fabricfit.io/withhold", "fabricfit.io/status"
+
+
+def fabricfit(lab, *arguments, kubeconfig=None):
+    arguments = [*arguments, "--kubeconfig", str(kubeconfig or lab.kubeconfig)]
+    result = CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def as_json(lab, *arguments):
+    return json.loads(fabricfit(lab, *arguments, "--output", "json"))
+
+
+def typed(lab):
+    return lab.node("hgx-1")["metadata"]["annotations"].get(WITHHOLD)
+
+
+def acts(lab):
+    return sorted(e["reason"] for e in lab.events("hgx-1", "Node") if "Operator" in e["reason"])
+
+
+def test_withhold_and_release_name_the_sets_and_the_pod_and_leave_events(lab):
+    lab.add_node("hgx-1")
+    lab.create_pod("train", 2)
+    lab.bind("train", "hgx-1", ["2", "3"])
+
+    said = fabricfit(lab, "withhold", "hgx-1", "module:3", "--reason", "bad fan")
+    assert "Chip 3 on hgx-1 is now withheld (bad fan)." in said
+    assert "Pod default/train is on it" in said
+    assert "Sets lost: the whole node, (0 1 2 3), (2 3), (3)." in said
+    assert "size 8 from 1 to 0, size 4 from 2 to 1" in said
+    assert typed(lab) == "0000:5d:00.0=bad fan"
+    assert "(bad fan)" in lab.wait_event("hgx-1", "OperatorWithheld", "Node")["message"]
+
+    assert "was already withheld (bad fan)" in fabricfit(lab, "withhold", "node/hgx-1", "3")
+
+    outcome = as_json(lab, "release", "hgx-1", "5D:00.0")
+    assert outcome["devices"] == [{"id": "3", "withheld": None, "pods": ["default/train"]}]
+    assert [len(each["devices"]) for each in outcome["regained"]] == [8, 4, 2, 1]
+    assert not as_json(lab, "release", "hgx-1", "3")["changed"]
+    assert typed(lab) is None
+    assert acts(lab) == ["OperatorReleased", "OperatorWithheld"]
+
+
+def test_release_reopens_a_node_that_an_unmatched_entry_blocks(lab):
+    lab.add_node("hgx-1", annotations={WITHHOLD: "gpu9=typo; 0=ecc"})
+
+    outcome = as_json(lab, "withhold", "hgx-1", "1")
+    assert "'gpu9', which matches no device" in outcome["closed"]
+    assert [each["devices"] for each in outcome["lost"]] == [["1"]]
+
+    assert "The node takes GPU pods again." in fabricfit(lab, "release", "hgx-1", "GPU9")
+    assert typed(lab) == "0=ecc, 0000:3b:00.0"
+
+
+def test_release_says_when_another_cause_keeps_the_chip_out(lab):
+    status = {"version": 1, "withheld": {"3": "Xid 79"}}
+    lab.add_node("hgx-1", annotations={WITHHOLD: "3=fan", STATUS: status})
+    said = fabricfit(lab, "release", "hgx-1", "3")
+    assert "It stays withheld for another cause: Xid 79." in said
+    assert "regained" not in said
+
+
+def test_a_mesh_is_reported_by_the_sizes_that_it_loses(lab):
+    ids = [f"Ascend910-{number}" for number in range(4)]
+    mesh = {"cells": [[each] for each in ids], "sizes": [1, 3, 4]}
+    devices = [{"id": each} for each in ids]
+    lab.add_node(
+        "hgx-1", {"version": 1, "resource": "a.io/npu", "devices": devices, "meshes": [mesh]}
+    )
+
+    with pytest.raises(UserError, match="did you mean Ascend910-2"):
+        fabricfit(lab, "withhold", "hgx-1", "2")
+    assert as_json(lab, "withhold", "hgx-1", "Ascend910-2")["capacity"] == [
+        {"size": 4, "before": 1, "after": 0},
+        {"size": 1, "before": 4, "after": 3},
+    ]
+
+
+def test_a_reason_stays_text_in_the_annotation_and_on_the_terminal(lab):
+    lab.add_node("hgx-1")
+    reason = "[red]fan[/red], then 4=\x1b[2J"
+    said = fabricfit(lab, "withhold", "hgx-1", "3", "--reason", reason)
+    assert "[red]fan[/red], then 4=\\x1b[2J" in said
+    assert json.loads(typed(lab)) == {"0000:5d:00.0": reason}
+
+
+def test_an_edit_that_somebody_makes_meanwhile_is_kept(lab):
+    lab.add_node("hgx-1")
+    proxy = lab.proxy()
+    kubeconfig = lab.write_kubeconfig(via=proxy)
+    with ThreadPoolExecutor() as pool:
+        with proxy.hold("PATCH", "/nodes/hgx-1") as write:
+            command = pool.submit(fabricfit, lab, "withhold", "hgx-1", "3", kubeconfig=kubeconfig)
+            write.wait_caught()
+            lab.annotate_node("hgx-1", {WITHHOLD: "7=ecc"})
+        command.result()
+    assert typed(lab) == "7=ecc, 0000:5d:00.0"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "arguments", "complaint"),
+    [
+        ("0", ["withhold", "hgx-9", "3"], "there is no node named 'hgx-9'"),
+        ("0", ["release", "hgx-1", "8"], "has no device '8'; its devices are 0, 1, 2"),
+        ("0", ["withhold", "hgx-1", "3", "--reason", "x" * 401], "keep it to 400"),
+        ('{"0": ', ["withhold", "hgx-1", "3"], "correct it with `kubectl edit node hgx-1`"),
+    ],
+)
+def test_a_mistake_names_the_remedy_and_changes_nothing(lab, annotation, arguments, complaint):
+    lab.add_node("hgx-1", annotations={WITHHOLD: annotation})
+    with pytest.raises(UserError, match=complaint):
+        fabricfit(lab, *arguments)
+    assert (typed(lab), acts(lab)) == (annotation, [])
+
+
+def test_a_node_with_no_topology_is_an_error_without_a_traceback(lab):
+    lab.add_node("hgx-1")
+    lab.annotate_node("hgx-1", {"fabricfit.io/topology": None})
+    arguments = ["withhold", "hgx-1", "3", "--kubeconfig", lab.kubeconfig]
+    command = [sys.executable, "-m", "extender", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.startswith("fabricfit: the devices of hgx-1 are unknown: the node has no")
+
+
+def test_a_withheld_chip_keeps_its_pod_and_takes_no_new_one_until_released(lab):
+    lab.start_node("hgx-1")
+    lab.start_fabricfit()
+    lab.create_pod("old", 8)
+    lab.wait_running("old")
+
+    assert "Pod default/old" in fabricfit(lab, "withhold", "hgx-1", "1", "--reason", "bad fan")
+    lab.create_pod("whole", 8)
+    assert lab.phase("old") == "Running"
+    lab.delete("old")
+    assert "chip 1 (bad fan)" in lab.wait_event("whole", "ChipWithheld")["message"]
+
+    lab.create_pod("half", 4)
+    lab.wait_running("half")
+    assert sorted(lab.devices("half")) == ["4", "5", "6", "7"]
+    lab.delete("half")
+    lab.wait_gone("half")
+    assert lab.node_of("whole") is None
+
+    fabricfit(lab, "release", "hgx-1", "1")
+    lab.wait_running("whole")
