@@ -22,7 +22,7 @@ from extender.records.topology import Topology
 from extender.runtime.errors import UserError, suggestion
 from extender.runtime.files import read_mapping
 from extender.simulate import shape, synthetic
-from extender.simulate.cells import DateOrder
+from extender.simulate.cells import DateStyle
 from extender.simulate.comparison import Comparison
 from extender.simulate.formats import read_trace
 from extender.simulate.peers import DEFAULT_POLICY, POLICIES
@@ -65,7 +65,7 @@ def simulate(
         bool, typer.Option("--declare-durations", help="Let every job declare its true duration.")
     ] = False,
     namespace: options.Namespace = None,
-    dates: Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2024.")] = None,
+    dates: Annotated[DateStyle | None, typer.Option(help="How to read ambiguous times.")] = None,
     seed: Annotated[int, typer.Option(help="Varies the built-in workload.")] = 0,
     placements: Annotated[
         Path | None, typer.Option(help="Write the first policy's placements to this CSV file.")
@@ -138,7 +138,7 @@ def _identical_machines(board: str, nodes: int | None) -> list[Machine]:
 
 
 def _workload(
-    path: Path, machines: list[Machine], namespace: str | None, dates: DateOrder | None, seed: int
+    path: Path, machines: list[Machine], namespace: str | None, dates: DateStyle | None, seed: int
 ) -> Trace:
     sizes = shape.sizes_offered(machines)
     if not sizes:

@@ -5,7 +5,7 @@ not, the cell is refused.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from math import isfinite
@@ -31,12 +31,19 @@ _TRUTH = {
     **dict.fromkeys(["true", "yes", "y", "1", "x"], True),
     **dict.fromkeys(["false", "no", "n", "0"], False),
 }
+_SERIAL_DAY = re.compile(r"4\d{4}([.,]\d+)?")  # From 2009 to 2036.
 _MONTHS = 12
+_DAY = 86_400
 
 
-class DateOrder(StrEnum):
+class DateStyle(StrEnum):
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
+    SERIAL = "serial"  # A spreadsheet's count of days.
+    SECONDS = "seconds"
+
+
+_ORDERS = (DateStyle.DAY_FIRST, DateStyle.MONTH_FIRST)
 
 
 def _quoted(text: str) -> str:
@@ -94,11 +101,12 @@ class Numbers:
 class Moments:
     """Reads one column of dates, or of seconds since any fixed moment. No zone means UTC."""
 
-    def __init__(self, cells: Iterable[str], numbers: Numbers, order: DateOrder | None) -> None:
+    def __init__(self, cells: Sequence[str], numbers: Numbers, style: DateStyle | None) -> None:
         self._numbers = numbers
         self._dated: bool | None = None
         orders = {_evident_order(match) for match in map(_YEAR_LAST.match, cells) if match} - {None}
-        self._order = order or (orders.pop() if len(orders) == 1 else None)
+        self._style = style or (orders.pop() if len(orders) == 1 else None)
+        self._looks_serial = all(map(_SERIAL_DAY.fullmatch, cells))
 
     def moment(self, text: str) -> float:
         dated = bool(_DATED.search(text))
@@ -106,11 +114,21 @@ class Moments:
             date = self._date(text)
             seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
         else:
-            seconds = self._numbers.seconds(text)
+            seconds = self._offset(text)
         if self._dated not in (None, dated):
             raise ValueError(f"{_quoted(text)} mixes dates with offsets; use one kind throughout")
         self._dated = dated
         return seconds
+
+    def _offset(self, text: str) -> float:
+        if self._style is DateStyle.SERIAL:
+            return round(self._numbers.number(text) * _DAY, 3)
+        if self._looks_serial and self._style is not DateStyle.SECONDS:
+            raise ValueError(
+                f"{text} may be seconds or a spreadsheet's day number; "
+                "give --dates seconds or --dates serial"
+            )
+        return self._numbers.seconds(text)
 
     def _date(self, text: str) -> datetime:
         try:
@@ -122,12 +140,12 @@ class Moments:
         day_first = False
         if match := _YEAR_LAST.match(text):
             evident = _evident_order(match)
-            if self._order is None or evident not in (None, self._order):
+            if self._style not in _ORDERS or evident not in (None, self._style):
                 raise ValueError(
                     f"cannot tell the day from the month in {_quoted(text)}; write dates like "
                     "2024-01-31, or give --dates day-first or month-first to match every row"
                 )
-            day_first = self._order is DateOrder.DAY_FIRST
+            day_first = self._style is DateStyle.DAY_FIRST
         try:
             date = dates.parse(text, default=datetime.min, dayfirst=day_first)
         except (ValueError, OverflowError):
@@ -139,10 +157,10 @@ class Moments:
         return date
 
 
-def _evident_order(date: re.Match[str]) -> DateOrder | None:
+def _evident_order(date: re.Match[str]) -> DateStyle | None:
     if int(date[3]) > _MONTHS:
-        return DateOrder.MONTH_FIRST
-    return DateOrder.DAY_FIRST if int(date[1]) > _MONTHS or date[2] == "." else None
+        return DateStyle.MONTH_FIRST
+    return DateStyle.DAY_FIRST if int(date[1]) > _MONTHS or date[2] == "." else None
 
 
 def truth(text: str) -> bool:

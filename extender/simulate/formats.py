@@ -8,7 +8,7 @@ from random import Random
 
 from extender.core.pod import Job
 from extender.runtime.errors import UserError
-from extender.simulate.cells import DateOrder, Moments, Numbers, truth
+from extender.simulate.cells import DateStyle, Moments, Numbers, truth
 from extender.simulate.sheet import Sheet, read_sheet
 from extender.simulate.trace import Task, Trace
 
@@ -16,7 +16,7 @@ Rows = list[Task | str]
 """Each row's task, or the reason why it is not replayed."""
 
 
-def read_trace(path: Path, dates: DateOrder | None = None) -> Trace:
+def read_trace(path: Path, dates: DateStyle | None = None) -> Trace:
     """Times count from the first arrival."""
     sheet = read_sheet(path, _FORMATS)
     if sheet is None:
@@ -42,11 +42,11 @@ def _numbers(sheet: Sheet, *columns: str) -> Numbers:
     return Numbers(text for column in columns for text in sheet.texts(column))
 
 
-def _moments(sheet: Sheet, column: str, numbers: Numbers, dates: DateOrder | None) -> list[float]:
+def _moments(sheet: Sheet, column: str, numbers: Numbers, dates: DateStyle | None) -> list[float]:
     return sheet.required(column, Moments(sheet.texts(column), numbers, dates).moment)
 
 
-def _own(sheet: Sheet, dates: DateOrder | None) -> Rows:
+def _own(sheet: Sheet, dates: DateStyle | None) -> Rows:
     numbers = _numbers(sheet, "submit", "duration", "gpus", "expected_duration", "deadline")
     jobs = map(
         Job,
@@ -69,7 +69,7 @@ def _own(sheet: Sheet, dates: DateOrder | None) -> Rows:
     )
 
 
-def _philly(sheet: Sheet, dates: DateOrder | None) -> Rows:
+def _philly(sheet: Sheet, dates: DateStyle | None) -> Rows:
     numbers = _numbers(sheet, "duration", "num_gpus")
     return list(
         map(
@@ -82,7 +82,7 @@ def _philly(sheet: Sheet, dates: DateOrder | None) -> Rows:
     )
 
 
-def _openb(sheet: Sheet, _: DateOrder | None) -> Rows:
+def _openb(sheet: Sheet, _: DateStyle | None) -> Rows:
     """A pod that shares a GPU has a `num_gpu` of 1, and takes a whole one here."""
     times = ("creation_time", "scheduled_time", "deletion_time")
     numbers = _numbers(sheet, "num_gpu", *times)
@@ -105,7 +105,7 @@ def _fill(jobs: list[Job]) -> Rows:
     return [Task(number, float(turns[number]), inf, job) for number, job in enumerate(jobs)]
 
 
-_FORMATS: dict[frozenset[str], Callable[[Sheet, DateOrder | None], Rows]] = {
+_FORMATS: dict[frozenset[str], Callable[[Sheet, DateStyle | None], Rows]] = {
     frozenset(["submit", "duration", "gpus"]): _own,
     frozenset(["timestamp", "duration", "num_gpus"]): _philly,
     frozenset(["num_gpu", "gpu_milli"]): _openb,

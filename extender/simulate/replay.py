@@ -99,8 +99,10 @@ class Replay:
             begun = len(self._finished) + len(self.running)
             if progress and begun >= reported + _STARTS_PER_REPORT:
                 progress(reported := begun)
-        endless = [run._replace(end=self.now) for run in self.running.values()]
-        return Outcome(self._finished + endless, list(self.waiters()), self.now)
+        # Runs that never end are cut off a second later, so that the last of them counts too.
+        ended = self.now + 1 if self.running else self.now
+        endless = [run._replace(end=ended) for run in self.running.values()]
+        return Outcome(self._finished + endless, list(self.waiters()), ended)
 
     # What an intervention may do.
 

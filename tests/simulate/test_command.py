@@ -1,0 +1,111 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from extender.cli.main import build_app
+from extender.runtime.errors import UserError
+from extender.simulate.peers import POLICIES
+
+SHARED = Path(__file__).parents[3] / "shared"
+
+
+def simulate(*arguments):
+    words = ["simulate", *map(str, arguments)]
+    result = CliRunner().invoke(build_app(words), words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture
+def trace(tmp_path):
+    path = tmp_path / "<i>[red]jobs.csv"
+    path.write_text("submit,duration,gpus,namespace\n5,60,2,a\n0,60,16,a\n0,60,8,b\n")
+    return path
+
+
+def test_it_compares_every_policy_and_says_what_it_left_out(trace):
+    text = simulate(trace, "--nodes", 1)
+    assert "<i>[red]jobs.csv: 2 jobs on 1 nodes" in text
+    assert all(policy in text for policy in POLICIES)
+    assert "larger than a node's largest set of 8: 1" in text
+
+
+def test_placements_give_row_numbers_and_module_ids(trace, tmp_path):
+    simulate(trace, "--board", "hgx-h100", "--nodes", 1, "--placements", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines() == [
+        "job,gpus,submit,start,end,node,devices",
+        "0,2,5.0,60.0,120.0,node-0,1 3",
+        "2,8,0.0,0.0,60.0,node-0,1 2 3 4 5 6 7 8",
+    ]
+
+
+def test_the_report_has_plots_needs_no_other_file_and_keeps_names_as_text(trace, tmp_path):
+    simulate(trace, "--nodes", 1, "--report", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<polyline") == len(POLICIES)
+    assert "&lt;i&gt;[red]jobs.csv" in page
+    assert not any(word in page for word in ("<i>", "<script", "http", "src="))
+
+
+def test_a_topology_file_serves_as_the_board(trace, tmp_path):
+    board = tmp_path / "mesh.yaml"
+    board.write_text(
+        "version: 1\nresource: example.com/npu\ndevices: [{id: a}, {id: b}, {id: c}]\n"
+        "meshes: [{cells: [[a], [b], [c]], sizes: [2]}]\n"
+    )
+    simulate(trace, "--board", board, "--nodes", 1, "--placements", tmp_path / "out.csv")
+    with (tmp_path / "out.csv").open() as file:
+        assert [row["devices"] for row in csv.DictReader(file)] == ["a b"]
+
+
+def test_one_namespace_can_be_replayed_alone(trace):
+    result = json.loads(simulate(trace, "--nodes", 1, "-n", "b", "-o", "json"))
+    assert (result["jobs"], result["notReplayed"]) == (1, {"in other namespaces": 2})
+
+
+def test_the_same_input_gives_the_same_placements_in_any_process(tmp_path):
+    for seed in "12":
+        command = ["simulate", "synthetic", "--nodes", "3", "--placements", tmp_path / seed]
+        subprocess.run(
+            [sys.executable, "-m", "extender", *command], env={"PYTHONHASHSEED": seed}, check=True
+        )
+    assert (tmp_path / "1").read_text() == (tmp_path / "2").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([], "--nodes"),
+        (["--nodes", 1, "--policy", "budy"], "did you mean buddy"),
+        (["--nodes", 1, "--board", "hgx-h1000"], "did you mean hgx-h100"),
+        (["--nodes", 1, "--cluster"], "not both"),
+        (["--nodes", 1, "-n", "c"], "no job in namespace 'c'"),
+        (["--nodes", 1, "--report", "no/such/folder.html"], "a folder that exists"),
+    ],
+)
+def test_a_mistake_is_explained(trace, arguments, complaint):
+    with pytest.raises(UserError, match=complaint):
+        simulate(trace, *arguments)
+
+
+def test_the_trace_is_never_overwritten(trace):
+    before = trace.read_text()
+    with pytest.raises(UserError, match="overwritten"):
+        simulate(trace, "--nodes", 1, "--placements", trace)
+    assert trace.read_text() == before
+
+
+@pytest.mark.skipif(not (SHARED / "tools").is_dir(), reason="the independent scorer is not here")
+def test_an_independent_scorer_agrees(tmp_path):
+    placements = tmp_path / "out.csv"
+    text = simulate("synthetic", "--nodes", 6, "--placements", placements, "-o", "json")
+    scorer = [SHARED / "tools/score_replay.py", SHARED / "boards/hgx-h100.json", "6", placements]
+    theirs = json.loads(subprocess.check_output([sys.executable, *scorer]))
+    ours = json.loads(text)["policies"]["fabricfit"]
+    assert ours["strandedGpuHours"] == theirs["stranded_gpu_hours"] > 0
+    assert theirs["invalid_sets"] == theirs["double_bookings"] == theirs["started_early"] == 0
