@@ -36,8 +36,10 @@ class Survey:
     """A faulty device stays listed, so that no id shifts. None, with `blocked`, if unknown."""
     withheld: Mapping[str, str] = field(default_factory=dict)
     """Device id to reason, for as long as the cause lasts: ill, busy or not yet prepared."""
+    busy: frozenset[str] = frozenset()
+    """Those of `withheld` that have no fault. Flap damping never delays their return."""
     open: frozenset[str] = frozenset()
-    """The devices that some process has open, where that can be seen."""
+    """The devices that some process has open, where that can be seen. `still_open` confirms."""
     unavailable: Mapping[int, str] = field(default_factory=dict)
     blocked: str | None = None
 

@@ -1,0 +1,209 @@
+"""The whole plugin but for its sockets.
+
+It is given the API, the clock, the backend, the kubelet's lister and the store, and waits only by
+asyncio's timers, so it also runs on a virtual-time event loop. To play the kubelet's part:
+
+1. Start `run()` and await `ready`.
+2. Call `connected()` and follow `device_lists()`; call `disconnected()` when the stream ends.
+3. Per container, call `admission.prefer`, `admission.allocate` and later `starter.pre_start`.
+"""
+
+import asyncio
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from extender.kube.api import Api
+from extender.kube.errors import ApiError
+from extender.kube.events import Recorder
+from extender.plugin.admission import Admission
+from extender.plugin.backends.base import Backend
+from extender.plugin.listing import CautiousLister, KubeletAway, Lister
+from extender.plugin.metrics import Metrics
+from extender.plugin.ownership import Store
+from extender.plugin.reporting import Reporter
+from extender.plugin.settings import PluginSettings
+from extender.plugin.site import Site, Snapshot
+from extender.plugin.starting import Starter
+from extender.records.status import Status
+from extender.records.topology import Topology
+from extender.runtime.loops import Clock, Transient, repeat
+
+log = logging.getLogger(__name__)
+
+STOPPED = "the plugin has stopped"
+_ROUTINE = 5.0
+_ROUTINE_LIST = 30.0
+_CLOSE_POLL = 0.25
+_FAREWELL = 3.0
+
+
+class Agent:
+    def __init__(
+        self,
+        settings: PluginSettings,
+        *,
+        api: Api,
+        backend: Backend,
+        lister: Lister,
+        store: Store,
+        clock: Clock,
+        metrics: Metrics | None = None,
+        resurvey: asyncio.Event | None = None,
+    ) -> None:
+        """`resurvey` is the event that the backend's `Context.changed` sets."""
+        self.metrics = metrics = metrics or Metrics()
+        self.site = site = Site(settings, api, backend, store, clock, metrics)
+        self.ready = asyncio.Event()
+        """Set once there is a device list to give to the kubelet."""
+        self._settings, self._api, self._clock = settings, api, clock
+        self._events = Recorder(api, "fabricfit-plugin", clock)
+        self._lister = CautiousLister(lister)
+        self.starter = Starter(site, self._lister, settings.activation)
+        self.admission = Admission(site, self._lister, self.starter, self._events, metrics)
+        self._reporter = Reporter(site, self._events, metrics)
+        self._resurvey = resurvey or asyncio.Event()
+        self._snapshot: Snapshot | None = None
+        self._next_list = asyncio.Event()  # Set, and replaced, when the device list changes.
+        self._unpublished = asyncio.Event()
+        self._publishing = asyncio.Lock()
+        self._listed_at = -math.inf
+        metrics.cache_age.set_function(lambda: site.view.age)
+
+    @property
+    def resource(self) -> str:
+        return self.site.hardware.layout.resource
+
+    async def run(self) -> NoReturn:
+        site = self.site
+        if site.activator:
+            await site.activator.load()
+        async with asyncio.TaskGroup() as tasks:
+            for job in (self._events.run(), *(each.run() for each in site.view.watchers)):
+                tasks.create_task(job)
+            if site.activator:  # The handshake after a restart cannot wait for the API server.
+                interval = self._settings.activation.interval
+                tasks.create_task(self._loop("activation", site.activator.reconcile, interval))
+            await site.hardware.look()
+            await site.view.synced()
+            self._serve_resource()
+            with suppress(KubeletAway):
+                await self._list()
+            tick = site.hardware.backend.tick
+            tasks.create_task(repeat("survey", self._survey, every=tick, sooner=self._resurvey))
+            tasks.create_task(self._loop("review", self._review, _ROUTINE))
+            tasks.create_task(self._loop("list", self._list_if_due, 1.0, spacing=0.25))
+            tasks.create_task(self._watch_open_devices())
+            await repeat(
+                "publish", self._publish, every=_ROUTINE, sooner=self._unpublished, spacing=0.05
+            )
+
+    def connected(self) -> None:
+        self._listed_at = -math.inf
+        self._set_absence(None)
+
+    def disconnected(self, why: str = "the kubelet is not connected to the plugin") -> None:
+        self._set_absence(why)
+
+    async def device_lists(self) -> AsyncIterator[Mapping[str, bool]]:
+        """Whether each device is healthy: now, and again at every change."""
+        await self.ready.wait()
+        while self._snapshot:
+            changed = self._next_list
+            yield self._snapshot.health
+            await changed.wait()
+
+    async def retire(self) -> None:
+        """Close the node, then see through the pods that are already on their way."""
+        self._set_absence(STOPPED)
+        with suppress(TimeoutError, Transient):
+            async with asyncio.timeout(_FAREWELL):
+                if self._snapshot:
+                    await self._review()
+                    await self._publish()
+                await self._events.flush()
+                tenants = self.site.roster.tenants.values()
+                while any(t.devices and not (t.given or t.pod.started) for t in tenants):
+                    await asyncio.sleep(0.05)
+
+    def _set_absence(self, why: str | None) -> None:
+        if self.site.absence != STOPPED:
+            self.site.absence = why
+            self.site.bell.ring()
+
+    def _loop(
+        self, name: str, step: Callable[[], Awaitable[None]], every: float, spacing: float = 0.0
+    ) -> Coroutine[Any, Any, NoReturn]:
+        return repeat(name, step, every=every, sooner=self.site.bell.listen(), spacing=spacing)
+
+    async def _survey(self) -> None:
+        await self.site.hardware.look()
+        self._serve_resource()
+
+    def _serve_resource(self) -> None:
+        if self.site.roster.serve(self.resource):
+            self.site.roster.restore(self.site.published().held)
+
+    async def _list_if_due(self) -> None:
+        if self.site.roster.in_doubt or self._clock() - self._listed_at >= _ROUTINE_LIST:
+            with suppress(KubeletAway):
+                await self._list()
+
+    async def _list(self) -> None:
+        roster = self.site.roster
+        if not self.resource:
+            return
+        try:
+            roster.observe(await self._lister.list_when_calm(self.resource))
+        except KubeletAway as error:
+            self.site.unlisted = str(error)
+            raise
+        self._listed_at = self._clock()
+        if roster.half_hidden():
+            roster.observe_checkpoint(await self._lister.checkpoint(self.resource))
+
+    async def _watch_open_devices(self) -> NoReturn:
+        lingering, sooner = self.site.lingering, self.site.bell.listen()
+
+        async def check() -> None:
+            await lingering.check()
+            if lingering.waiting():
+                asyncio.get_running_loop().call_later(_CLOSE_POLL, sooner.set)
+
+        await repeat("open devices", check, every=1.0, sooner=sooner, spacing=0.02)
+
+    async def _review(self) -> None:
+        """The kubelet hears first. A chip that goes is then off its list before the extender can
+        know, and one that returns is on it before the extender can assign it.
+        """
+        before, self._snapshot = self._snapshot, self.site.snapshot()
+        if before is None or before.health != self._snapshot.health:
+            self._next_list.set()
+            self._next_list = asyncio.Event()
+        if self._snapshot.topology:
+            self.ready.set()
+        self._reporter.report(self._snapshot)
+        self._unpublished.set()
+
+    async def _publish(self) -> None:
+        """Compares with the node as watched, so it also undoes what others remove or edit."""
+        async with self._publishing:
+            node, snapshot = self.site.view.node, self._snapshot
+            if snapshot is None:
+                return
+            wanted = {Status.KEY: snapshot.status.dump()}
+            if snapshot.topology:
+                wanted[Topology.KEY] = snapshot.topology.dump()
+            changes = {
+                key: text for key, text in wanted.items() if node.annotations.get(key) != text
+            }
+            if not changes:
+                return
+            try:
+                node.put(await self._api.annotate_node(node.name, changes))
+            except ApiError as error:
+                if error.status == 404:
+                    raise Transient(f"there is no node {node.name}; check --node-name") from error
+                raise

@@ -1,0 +1,1 @@
+"""Hardware with no fabric service, described by a file."""

@@ -1,0 +1,104 @@
+"""Serves the devices that a topology file lists, and follows the file as it changes."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from extender.plugin.backends.base import Backend, Context, Grant, Survey
+from extender.records.base import BadRecord, DeviceId, Part
+from extender.records.topology import Topology
+from extender.runtime.errors import UserError, describe
+from extender.runtime.files import read_mapping
+
+
+class _Exposure(Part):
+    device_nodes: tuple[str, ...] = ()
+    variables: dict[str, str] = Field(default_factory=dict)
+
+
+class _DeviceExtras(_Exposure):
+    id: DeviceId
+    withheld: str = ""
+
+
+class _Extras(_Exposure):
+    """The keys that a file may have beyond those of the record."""
+
+    devices: tuple[_DeviceExtras, ...]
+
+
+def _read(path: Path, resource: str | None) -> tuple[Topology, _Extras]:
+    document = read_mapping(path)
+    if not document:
+        raise UserError(f"{path} is empty; it must hold a topology record")
+    if resource:
+        document["resource"] = resource
+    try:
+        topology, extras = Topology.from_document(document), _Extras.model_validate(document)
+    except BadRecord as error:
+        raise UserError(f"{path}{str(error).removeprefix(Topology.KEY)}") from error
+    except ValidationError as error:
+        raise UserError(f"{path} is invalid ({describe(error)}); correct it") from error
+    if topology.devices and not (topology.partitions or topology.meshes):
+        raise UserError(
+            f"{path} lists no valid set, so no pod could run; add partitions or meshes, "
+            "or check how those keys are spelled"
+        )
+    return topology, extras
+
+
+class FileBackend(Backend):
+    tick = 1.0
+
+    def __init__(self, path: Path, resource: str | None) -> None:
+        self._path, self._resource = path, resource
+        self._stamp = self._current_stamp()
+        self._topology, self._extras = _read(path, resource)
+        self._fault: str | None = None
+
+    async def survey(self) -> Survey:
+        await asyncio.to_thread(self._follow)
+        return Survey(
+            topology=self._topology,
+            withheld={each.id: each.withheld for each in self._extras.devices if each.withheld},
+            blocked=self._fault,
+        )
+
+    def grant(self, devices: Sequence[str]) -> Grant:
+        """A variable that several devices set gets their values, separated by commas."""
+        parts = [self._extras, *(each for each in self._extras.devices if each.id in devices)]
+        values: dict[str, list[str]] = {}
+        for part in parts:
+            for name, value in part.variables.items():
+                values.setdefault(name, []).append(value)
+        return Grant(
+            variables={name: ",".join(each) for name, each in values.items()},
+            device_nodes=list(dict.fromkeys(node for part in parts for node in part.device_nodes)),
+        )
+
+    def _follow(self) -> None:
+        """A file that has turned bad blocks the node; the last good one stays in force."""
+        stamp = self._current_stamp()
+        if stamp == self._stamp and not self._fault:
+            return
+        self._stamp = stamp
+        try:
+            self._topology, self._extras = _read(self._path, self._resource)
+            self._fault = None
+        except UserError as error:
+            self._fault = str(error)
+
+    def _current_stamp(self) -> tuple[int, ...] | None:
+        try:
+            found = self._path.stat()
+        except OSError:
+            return None
+        return found.st_ino, found.st_size, found.st_ctime_ns
+
+
+def open_backend(settings: Path | None, context: Context) -> Backend:
+    if settings is None:
+        raise UserError("the file backend needs a topology record; name it with --topology")
+    return FileBackend(settings, context.resource)

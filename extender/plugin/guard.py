@@ -1,0 +1,112 @@
+"""Decides which set a pod may have on this node. No I/O."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from extender.core.board import Board
+from extender.core.layout import Layout
+from extender.core.marks import Hold, claim_keys
+from extender.plugin.identity import Ask
+from extender.plugin.listing import Ids
+from extender.plugin.roster import NOTHING, Tenant
+
+_REMEDY = "leave nodeName unset and let the fabricfit scheduler place the pod"
+
+
+class Refused(Exception):
+    """The pod cannot have devices here, or not yet. The message reaches its owner."""
+
+
+def spell(devices: Collection[str]) -> str:
+    return ", ".join(sorted(devices, key=lambda device: (len(device), device)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guard:
+    """What the node allows at one moment."""
+
+    layout: Layout
+    offered: Board  # The table less the sets that cannot be activated now.
+    tenants: Sequence[Tenant]
+    withheld: Mapping[str, str]
+    lingering: Ids = NOTHING  # Still open. A pod may have them, and waits for the close.
+    holds: Sequence[Hold] = ()
+    closed: str | None = None  # Why no pod may have anything.
+    restricted: str | None = None  # Why the plugin may not choose a set itself.
+
+    def objection(self, tenant: Tenant | None, devices: Ids) -> str | None:
+        """Why this pod may not have this set, whoever chose it."""
+        mask = self.layout.mask(devices)
+        if self.closed:
+            return self.closed
+        if mask.bit_count() < len(devices) or not self.layout.board.is_valid(mask):
+            return f"devices {spell(devices)} are not a valid set"
+        if withheld := sorted(devices & self.withheld.keys()):
+            return f"device {withheld[0]} is withheld: {self.withheld[withheld[0]]}"
+        for other in self.tenants:
+            if other is not tenant and other.given & devices:
+                return f"another pod has device {spell(other.given & devices)}"
+        return None
+
+    def broken_promise(self, tenant: Tenant, available: Ids) -> str | None:
+        """Why this pod cannot have the set that it was assigned."""
+        if not tenant.promised:
+            return "it has no assignment"
+        if objection := self.objection(tenant, tenant.promised):
+            return objection
+        if missing := tenant.promised - available:
+            return f"the kubelet does not offer device {spell(missing)}"
+        for other in self.tenants:
+            if other.seniority < tenant.seniority and (shared := other.devices & tenant.promised):
+                return f"an earlier pod was assigned device {spell(shared)}"
+        return None
+
+    def choose(self, tenant: Tenant | None, size: int, available: Ids) -> Ids:
+        """The whole set for a pod that has nothing yet: its assignment, or else the best."""
+        if tenant and tenant.pod.demand.problem:
+            raise Refused(tenant.pod.demand.problem)
+        why = self.broken_promise(tenant, available) if tenant else "it has no assignment"
+        if tenant and why is None:
+            return tenant.promised
+        if reason := self.closed or self.restricted:
+            raise Refused(f"the node takes no new GPU pods: {reason}")
+        if size not in self.layout.board.sizes:
+            sizes = ", ".join(map(str, self.layout.board.sizes)) or "none"
+            raise Refused(f"no {size}-GPU partition; sizes are {sizes}")
+        free = available - self._spoken_for(tenant)
+        for pool in (free - self.lingering, free):
+            if mask := self.offered.best(self._all_but(pool), size):
+                return frozenset(self.layout.ids(mask))
+        remedy = "delete it to have it placed again" if tenant and tenant.promised else _REMEDY
+        raise Refused(f"no valid set of {size} is free for this pod, and {why}; {remedy}")
+
+    def complete(self, tenant: Tenant, begun: Ids) -> Ids:
+        """The whole set for a pod whose first containers already have these devices."""
+        for devices in (tenant.given, tenant.promised):
+            if begun <= devices and (
+                devices is tenant.given or not self.objection(tenant, devices)
+            ):
+                return devices
+        raise Refused(f"devices {spell(begun)} are not part of this pod's set")
+
+    def share(self, devices: Ids, ask: Ask) -> tuple[str, ...]:
+        """One container's part of a pod's set, itself a valid set where that is possible."""
+        pool = devices & ask.available | ask.reused
+        reused = self.layout.mask(ask.reused)
+        for choice in self.layout.board.choices(self._all_but(pool), ask.size):
+            if choice.mask & reused == reused:
+                return self.layout.ids(choice.mask)
+        others = self.layout.ids(self.layout.mask(pool) & ~reused)
+        return (*sorted(ask.reused), *others)[: ask.size]
+
+    def _spoken_for(self, tenant: Tenant | None) -> Ids:
+        others = (other.devices for other in self.tenants if other is not tenant)
+        kept = (hold.devices for hold in self.holds if not _may_use(tenant, hold))
+        return NOTHING.union(self.withheld, *others, *kept)
+
+    def _all_but(self, devices: Ids) -> int:
+        return self.layout.board.everything & ~self.layout.mask(devices)
+
+
+def _may_use(tenant: Tenant | None, hold: Hold) -> bool:
+    return tenant is not None and (hold.key in claim_keys(tenant.pod) or hold.yields_to(tenant.pod))

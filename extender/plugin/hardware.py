@@ -1,0 +1,59 @@
+"""The backend's latest word on the devices."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from extender.core.account import NO_LAYOUT
+from extender.plugin.backends.base import Backend, Survey
+from extender.plugin.damping import Damper
+from extender.plugin.listing import Ids
+from extender.records.topology import Topology
+from extender.runtime.loops import Clock
+
+log = logging.getLogger(__name__)
+
+
+class Hardware:
+    """Keeps the last known topology through an outage, so that running pods keep their devices."""
+
+    def __init__(
+        self, backend: Backend, damper: Damper, clock: Clock, changed: Callable[[], None]
+    ) -> None:
+        self.backend = backend
+        self.survey = Survey(topology=None, blocked="the plugin has not yet seen the hardware")
+        self.topology: Topology | None = None
+        self.layout = NO_LAYOUT
+        self.table: Mapping[int, Ids] = {}
+        """The partitions that have an id, and so can be activated."""
+        self._damper, self._clock, self._changed = damper, clock, changed
+
+    async def look(self) -> None:
+        try:
+            survey = await self.backend.survey()
+        except Exception as error:  # A bug in a backend must close the node, not go unseen.
+            log.exception("the survey failed")
+            survey = Survey(topology=None, blocked=f"cannot survey the hardware: {error!r}")
+        if survey.topology is None:
+            # Nothing was seen, so nothing is known to have recovered.
+            withheld = {**self.survey.withheld, **survey.withheld}
+        else:
+            withheld = self._damper.damp(survey.withheld, survey.busy, self._clock())
+            self._learn(survey.topology)
+        survey = replace(survey, withheld=withheld)
+        if survey != self.survey:
+            self.survey = survey
+            self._changed()
+
+    def partition_of(self, devices: Ids) -> int | None:
+        return next((number for number, members in self.table.items() if members == devices), None)
+
+    def _learn(self, topology: Topology) -> None:
+        if topology != self.topology:
+            self.topology, self.layout = topology, topology.to_layout()
+            numbered = {p.id: p.devices for p in topology.partitions if p.id is not None}
+            self.table = {number: frozenset(devices) for number, devices in numbered.items()}
+            log.info(
+                "topology read",
+                extra={"resource": topology.resource, "devices": len(topology.devices)},
+            )

@@ -1,0 +1,57 @@
+"""Finds devices that are still open although their pod has gone."""
+
+from collections.abc import Callable
+
+from extender.plugin.hardware import Hardware
+from extender.plugin.listing import Ids
+from extender.plugin.roster import NOTHING, Roster, Tenant
+from extender.runtime.loops import Clock
+
+
+class Lingering:
+    """A force-deleted pod's processes can outlive its record, and its successor comes at once."""
+
+    def __init__(
+        self, hardware: Hardware, roster: Roster, clock: Clock, changed: Callable[[], None]
+    ) -> None:
+        self.since: dict[str, float] = {}
+        """The devices that are open by no pod of ours, and when each was first seen so."""
+        self._hardware, self._roster = hardware, roster
+        self._clock, self._changed = clock, changed
+        self._vacated: set[str] = set()
+
+    def waiting(self) -> list[Tenant]:
+        """The pods that may not start until a device is closed."""
+        tenants = self._roster.tenants.values()
+        return [t for t in tenants if not t.cleared and t.devices & self.since.keys()]
+
+    async def check(self) -> None:
+        self._vacated |= self._roster.take_vacated()
+        arriving = {t: t.devices for t in self._roster.tenants.values() if not t.cleared}
+        suspects = self._hardware.survey.open.union(self._vacated, self.since, *arriving.values())
+        suspects -= self._in_rightful_use()
+        found = await self._hardware.backend.still_open(suspects) if suspects else NOTHING
+        self._vacated -= suspects | self._in_rightful_use()
+        found -= self._in_rightful_use()
+        if found != self.since.keys():
+            self.since = {device: self.since.get(device, self._clock()) for device in sorted(found)}
+            self._changed()
+        for tenant, devices in arriving.items():
+            if devices and devices == tenant.devices and devices <= suspects - found:
+                tenant.cleared = True
+                self._changed()
+
+    async def clear(self, tenant: Tenant) -> bool:
+        """Whether this pod's devices have been seen closed, asking now if they have not."""
+        if not tenant.cleared:
+            devices = tenant.devices
+            if not await self._hardware.backend.still_open(devices) and devices == tenant.devices:
+                tenant.cleared = True
+                self._changed()
+        return tenant.cleared
+
+    def _in_rightful_use(self) -> Ids:
+        if not self._roster.complete:
+            return self._hardware.survey.open
+        cleared = (t.devices for t in self._roster.tenants.values() if t.cleared)
+        return NOTHING.union(*cleared, *self._roster.strays)

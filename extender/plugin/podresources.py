@@ -1,0 +1,71 @@
+"""Asks the real kubelet what its pods have."""
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+
+import grpc
+import orjson
+
+from extender.kubelet import podresources_pb2 as pb
+from extender.kubelet.channels import open_channel
+from extender.kubelet.podresources_pb2_grpc import PodResourcesListerStub
+from extender.plugin.listing import Ids, KubeletAway, Listing
+
+_TIMEOUT = 5.0
+_TRIES = 10
+_RATE_LIMIT_PAUSE = 0.03
+
+
+class KubeletLister:
+    def __init__(self, kubelet_dir: Path) -> None:
+        self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
+        self._checkpoint = kubelet_dir / "device-plugins" / "kubelet_internal_checkpoint"
+
+    async def list(self, resource: str) -> Listing:
+        return {
+            f"{pod.namespace}/{pod.name}": {
+                container.name: ids
+                for container in pod.containers
+                if (ids := _ids(container, resource))
+            }
+            for pod in (await self._call()).pod_resources
+        }
+
+    async def checkpoint(self, resource: str) -> Mapping[str, Ids]:
+        """The file is no stable interface, so it serves only where List cannot."""
+        found: dict[str, Ids] = {}
+        try:
+            document = orjson.loads(await asyncio.to_thread(self._checkpoint.read_bytes))
+            for entry in document["Data"]["PodDeviceEntries"] or ():
+                if entry["ResourceName"] == resource:
+                    earlier = found.get(entry["PodUID"], frozenset())
+                    found[entry["PodUID"]] = earlier.union(*entry["DeviceIDs"].values())
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return {}
+        return found
+
+    async def _call(self) -> pb.ListPodResourcesResponse:
+        """The kubelet's rate limit is shared with every exporter on the node, so try again."""
+        tries = _TRIES
+        async with open_channel(self._socket) as channel:
+            call = PodResourcesListerStub(channel).List
+            while True:
+                try:
+                    reply: pb.ListPodResourcesResponse = await call(
+                        pb.ListPodResourcesRequest(), timeout=_TIMEOUT
+                    )
+                    return reply
+                except grpc.aio.AioRpcError as error:
+                    tries -= 1
+                    if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED or not tries:
+                        raise KubeletAway(
+                            f"the kubelet does not answer on {self._socket} "
+                            f"({error.code().name}); check that its folder is mounted"
+                        ) from error
+                await asyncio.sleep(_RATE_LIMIT_PAUSE)
+
+
+def _ids(container: pb.ContainerResources, resource: str) -> Ids:
+    ours = (entry for entry in container.devices if entry.resource_name == resource)
+    return frozenset(device for entry in ours for device in entry.device_ids)

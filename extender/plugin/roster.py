@@ -1,0 +1,218 @@
+"""The pods of this node and the devices that each has. No I/O.
+
+A pod holds its devices until it is finished or gone, as in the extender. Until the kubelet has
+served it, that means its assignment; from then on, what the kubelet gave it.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass
+
+from cachetools import LRUCache
+
+from extender.core.demand import Role
+from extender.core.pod import Pod
+from extender.plugin.listing import Ids, Listing, devices_of
+from extender.records.base import Json, read_version
+from extender.records.pods import read_pod
+
+NOTHING: Ids = frozenset()
+_REMEMBERED = 4096
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Tenant:
+    """A pod that is bound here, wants our devices and has not finished."""
+
+    pod: Pod
+    promised: Ids  # Its assignment when first seen. Later edits count for nothing.
+    seniority: int  # Its version when first seen. Of two rival promises, the lower stands.
+    inherited: bool  # It was here before this plugin, so its Allocate may have passed us by.
+    given: Ids = NOTHING
+    disputed: bool = False  # Its annotation has misled at some time, so `held` must speak for it.
+    refused: bool = False  # We failed its Allocate; the API will say so shortly.
+    cleared: bool = False  # Its devices were seen closed, so whoever opens them now is the pod.
+    first_listed: int = 0  # Which List first showed it.
+
+    @property
+    def devices(self) -> Ids:
+        return self.given or (NOTHING if self.refused else self.promised)
+
+
+def title_of(obj: Json) -> str:
+    return f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata']['name']}"
+
+
+class Roster:
+    """A watch's sink that also takes fresh reads; whichever is newer stands."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self.tenants: dict[str, Tenant] = {}
+        self.strays: list[Ids] = []
+        """Sets that went to a pod which we could not name for certain. The next List tells."""
+        self.listings = 0
+        self._changed = changed
+        self._resource = ""
+        self._objects: dict[str, Json] = {}
+        self._uid_by_title: dict[str, str] = {}
+        self._gone: LRUCache[str, bool] = LRUCache(_REMEMBERED)
+        self._last_uid: LRUCache[str, str] = LRUCache(_REMEMBERED)
+        self._unknown_holders: dict[str, Ids] = {}
+        self._vacated: set[str] = set()
+        self._left_since_list = False
+
+    def key(self, obj: Json) -> str:
+        return str(obj["metadata"]["uid"])
+
+    def known(self) -> AbstractSet[str]:
+        return set(self._objects)
+
+    def put(self, obj: Json) -> None:
+        uid, title = self.key(obj), title_of(obj)
+        namesake = self._objects.get(self._uid_by_title.get(title, ""))
+        newer = not namesake or read_version(obj["metadata"]) >= read_version(namesake["metadata"])
+        if uid in self._gone or not newer:
+            return
+        if namesake and self.key(namesake) != uid:
+            self.drop(self.key(namesake))
+        self._objects[uid], self._uid_by_title[title] = obj, uid
+        self._read(uid)
+
+    def drop(self, key: str) -> None:
+        self._gone[key] = True
+        if obj := self._objects.pop(key, None):
+            self._last_uid[title_of(obj)] = self._uid_by_title.pop(title_of(obj))
+            self._leave(key)
+
+    def uid_of(self, title: str) -> str | None:
+        return self._uid_by_title.get(title)
+
+    def serve(self, resource: str) -> bool:
+        """Follow the pods that ask for this resource, and say whether that is a change."""
+        if resource == self._resource:
+            return False
+        self._resource, self.listings = resource, 0
+        self.tenants.clear()
+        for uid in self._objects:
+            self._read(uid)
+        return True
+
+    def restore(self, held: Mapping[str, Iterable[str]]) -> None:
+        """Believe what the previous plugin reported, until the kubelet can be asked."""
+        for uid, devices in held.items():
+            if (tenant := self.tenants.get(uid)) and not tenant.given:
+                self.give(tenant, frozenset(devices))
+                tenant.disputed = tenant.cleared = True
+
+    def give(self, tenant: Tenant, devices: Ids) -> None:
+        tenant.cleared &= devices == tenant.devices
+        tenant.disputed |= devices != tenant.promised
+        tenant.given, tenant.refused = devices, False
+        self._changed()
+
+    def observe(self, listing: Listing) -> None:
+        """Take in the kubelet's record, which is the truth."""
+        self.listings += 1
+        in_doubt = NOTHING.union(*self.strays)
+        for tenant in self.tenants.values():
+            if tenant.pod.title in listing:
+                tenant.first_listed = tenant.first_listed or self.listings
+                self._compare(tenant, listing[tenant.pod.title], in_doubt)
+        self._unknown_holders = {
+            title: devices_of(containers)
+            for title, containers in listing.items()
+            if containers and title not in self._uid_by_title
+        }
+        self.strays, self._left_since_list = [], False
+        self._changed()
+
+    def observe_checkpoint(self, devices_by_uid: Mapping[str, Ids]) -> None:
+        for tenant in self.half_hidden():
+            if devices := devices_by_uid.get(tenant.pod.uid):
+                self.give(tenant, devices)
+                tenant.cleared = True
+
+    def half_hidden(self) -> list[Tenant]:
+        """Adopted pods whose init containers keep devices that List does not show."""
+        return [
+            tenant
+            for tenant in self.tenants.values()
+            if tenant.inherited and tenant.pod.demand.problem
+            if len(tenant.given) < tenant.pod.size
+        ]
+
+    def leftovers(self) -> dict[str, Ids]:
+        """What the kubelet counts for pods that the API has lost or never had, by UID if known."""
+        taken = NOTHING.union(*(tenant.given for tenant in self.tenants.values()))
+        return {
+            self._last_uid.get(title, title): devices - taken
+            for title, devices in self._unknown_holders.items()
+            if devices - taken and title not in self._uid_by_title
+        }
+
+    def claimed(self) -> Ids:
+        tenants = (tenant.devices for tenant in self.tenants.values())
+        return NOTHING.union(*tenants, *self.strays, *self.leftovers().values())
+
+    def held(self) -> dict[str, Ids]:
+        """What the extender cannot learn from the assignments."""
+        disputed = {uid: t.devices for uid, t in self.tenants.items() if t.disputed and t.devices}
+        return {**self.leftovers(), **disputed}
+
+    def holder(self, devices: Ids) -> Tenant | None:
+        holders = [tenant for tenant in self.tenants.values() if devices <= tenant.given]
+        return max(holders, key=lambda tenant: tenant.seniority, default=None)
+
+    def take_vacated(self) -> Ids:
+        """The devices whose pods have left since the last call."""
+        vacated, self._vacated = frozenset(self._vacated), set()
+        return vacated
+
+    @property
+    def complete(self) -> bool:
+        """Whether we know the devices of every pod that runs."""
+        tenants = self.tenants.values()
+        return self.listings > 0 and all(t.devices for t in tenants if t.pod.started)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a List would tell us something."""
+        unconfirmed = any(t.pod.started and not t.given for t in self.tenants.values())
+        loose_ends = self.strays or self._unknown_holders or self._left_since_list
+        return not self.listings or unconfirmed or bool(loose_ends)
+
+    def _read(self, uid: str) -> None:
+        pod = read_pod(self._objects[uid], [self._resource])
+        if pod is None or pod.finished or not pod.demand.resource:
+            self._leave(uid)
+            return
+        stated = frozenset(pod.devices or ())
+        if uid not in self.tenants:
+            self.tenants[uid] = Tenant(
+                pod=pod, promised=stated, seniority=pod.version, inherited=not self.listings
+            )
+        tenant = self.tenants[uid]
+        tenant.pod = pod
+        tenant.disputed |= stated != tenant.promised
+        tenant.cleared |= pod.started
+        self._changed()
+
+    def _leave(self, uid: str) -> None:
+        if tenant := self.tenants.pop(uid, None):
+            self._vacated |= tenant.devices
+            self._left_since_list = True
+            self._changed()
+
+    def _compare(self, tenant: Tenant, containers: Mapping[str, Ids], in_doubt: Ids) -> None:
+        listed = devices_of(containers)
+        if not listed and tenant.given & in_doubt and not tenant.pod.started:
+            if any(need.role is not Role.INIT for need in tenant.pod.demand.needs[:1]):
+                tenant.given = NOTHING  # We took another pod for this one.
+            return
+        lasting = (need for need in tenant.pod.demand.needs if need.role is not Role.INIT)
+        if listed <= tenant.given or not all(need.container in containers for need in lasting):
+            return
+        # List has no UIDs, so its entry may be about an earlier pod of the same name.
+        if tenant.pod.started or tenant.inherited or listed & in_doubt or not tenant.devices:
+            self.give(tenant, listed)
+            tenant.cleared = True

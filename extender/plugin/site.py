@@ -1,0 +1,168 @@
+"""All that the plugin knows of its node, and the snapshots that it draws from that."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from extender.core.marks import Hold, Mark, Restriction
+from extender.core.node import Node
+from extender.kube.api import Api
+from extender.plugin.activation import Activator
+from extender.plugin.backends.base import Backend
+from extender.plugin.bell import Bell
+from extender.plugin.damping import Damper
+from extender.plugin.guard import Guard, spell
+from extender.plugin.hardware import Hardware
+from extender.plugin.lingering import Lingering
+from extender.plugin.metrics import Metrics
+from extender.plugin.ownership import Store
+from extender.plugin.roster import Tenant
+from extender.plugin.settings import PluginSettings
+from extender.plugin.usage import Usage, read_usage
+from extender.plugin.view import View
+from extender.plugin.withholding import LONGEST_REASON, Verdict, Withholding
+from extender.records.base import BadRecord
+from extender.records.marks import read_marks
+from extender.records.status import Status
+from extender.records.topology import Topology
+from extender.runtime.errors import clipped
+from extender.runtime.loops import Clock
+
+STARTING = "the plugin is starting"
+_LONGEST_CLOSE = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """One moment, from which both the kubelet's list and the node's status are made."""
+
+    topology: Topology | None
+    status: Status
+    verdict: Verdict
+    health: Mapping[str, bool]
+
+
+class Site:
+    def __init__(
+        self,
+        settings: PluginSettings,
+        api: Api,
+        backend: Backend,
+        store: Store,
+        clock: Clock,
+        metrics: Metrics,
+    ) -> None:
+        self.clock = clock
+        self.bell = bell = Bell()
+        self.view = View(api, settings.node_name, clock, bell.ring)
+        self.roster = self.view.roster
+        self.hardware = Hardware(backend, Damper(settings.damping), clock, bell.ring)
+        self.lingering = Lingering(self.hardware, self.roster, clock, bell.ring)
+        self.withholding = Withholding(self.hardware, self.view, self.lingering)
+        self.activator = None
+        if backend.fabric is not None:
+            self.activator = Activator(
+                backend.fabric,
+                backend,
+                store,
+                settings.activation,
+                usage=self.usage,
+                changed=bell.ring,
+                clock=clock,
+                metrics=metrics,
+            )
+        self.absence: str | None = STARTING
+        """Why the kubelet cannot reach the plugin."""
+        self.unlisted: str | None = STARTING
+        """Why the kubelet has never told us what its pods have."""
+
+    def published(self) -> Status:
+        """The status now on the node, which may be an earlier plugin's."""
+        with suppress(BadRecord):
+            return Status.find(self.view.node.annotations) or Status()
+        return Status()
+
+    def usage(self) -> Usage | None:
+        if not self.roster.listings:
+            return None
+        withheld = self.withholding.judge(self.clock()).reasons("operator", "hardware")
+        return read_usage(self.hardware, self.roster, withheld)
+
+    def snapshot(self) -> Snapshot:
+        verdict = self.withholding.judge(self.clock())
+        layout, activator = self.hardware.layout, self.activator
+        reasons = (
+            self.hardware.survey.blocked,
+            activator.away if activator else None,
+            self.absence,
+            None if self.roster.listings else self.unlisted,
+            verdict.fault,
+        )
+        blocked = next(filter(None, reasons), None)
+        status = Status(
+            withheld=verdict.reasons(),
+            active=tuple(sorted(activator.active or ())) if activator else (),
+            active_only=bool(activator and activator.static),
+            unavailable=self.unavailable(),
+            held={uid: tuple(sorted(ids)) for uid, ids in sorted(self.roster.held().items())},
+            blocked=blocked and clipped(blocked, LONGEST_REASON),
+        )
+        if self.hardware.topology is None:
+            status = self.published().model_copy(update={"blocked": status.blocked})
+        health = {device.id: device.id not in verdict.unhealthy for device in layout.devices}
+        return Snapshot(
+            topology=self.hardware.topology, status=status, verdict=verdict, health=health
+        )
+
+    def unavailable(self) -> dict[int, str]:
+        reasons = {}
+        for tenant in self.lingering.waiting():
+            since = min(self.lingering.since.get(device, self.clock()) for device in tenant.devices)
+            number = self.hardware.partition_of(tenant.devices)
+            if number is not None and self.clock() - since > _LONGEST_CLOSE:
+                reasons[number] = "an earlier process keeps one of its devices open"
+        if self.activator and (usage := self.usage()):
+            reasons |= self.activator.unavailable(usage)
+        reasons |= self.hardware.survey.unavailable
+        return {number: clipped(why, LONGEST_REASON) for number, why in sorted(reasons.items())}
+
+    def obstacle(self, tenant: Tenant, unavailable: Mapping[int, str]) -> str | None:
+        """What is known to keep this pod from starting."""
+        if not tenant.cleared and (opened := tenant.devices & self.lingering.since.keys()):
+            return f"waiting for an earlier process to close device {spell(opened)}"
+        number = self.hardware.partition_of(tenant.devices)
+        if self.activator and number in unavailable:
+            return f"waiting for partition {number} to become active: {unavailable[number]}"
+        return None
+
+    def guard(self) -> Guard:
+        now, snapshot = self.clock(), self.snapshot()
+        marks: list[Mark] = []
+        restricted = None
+        try:
+            marks += read_marks(self.view.node.annotations)
+        except BadRecord as error:
+            restricted = str(error)
+        marks = [mark for mark in marks if mark.deadline is None or mark.deadline > now]
+        withheld = snapshot.verdict.reasons("operator", "hardware")
+        for mark in marks:
+            if isinstance(mark, Restriction):
+                withheld = dict(mark.withheld) | withheld
+                restricted = restricted or mark.blocked
+        node = Node(
+            name=self.view.node.name,
+            layout=self.hardware.layout,
+            active=frozenset(snapshot.status.active),
+            active_only=snapshot.status.active_only,
+            unavailable=snapshot.status.unavailable,
+        )
+        return Guard(
+            layout=self.hardware.layout,
+            offered=node.offered_board(),
+            tenants=list(self.roster.tenants.values()),
+            withheld=withheld,
+            lingering=frozenset(self.lingering.since),
+            holds=[mark for mark in marks if isinstance(mark, Hold)],
+            closed=snapshot.verdict.fault,
+            restricted=restricted,
+        )

@@ -1,0 +1,52 @@
+"""What this node's pods need of the fabric. No I/O."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from extender.plugin.hardware import Hardware
+from extender.plugin.listing import Ids
+from extender.plugin.roster import NOTHING, Roster
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    table: Mapping[int, Ids]
+    wanted: tuple[int, ...] = ()  # Disjoint partitions that must be active.
+    awaited: frozenset[int] = frozenset()  # Wanted as soon as an earlier process lets go.
+    occupied: frozenset[int] = frozenset()  # The kubelet has given exactly these to a pod.
+    running: Ids = NOTHING  # Whatever partition holds one of these devices must stay.
+    arriving: Ids = NOTHING  # A new pod's VM may have these open, waiting for its own partition.
+    spoken_for: Ids = NOTHING  # No trial activation may touch these.
+
+    def overlapping(self, partition: int, others: Collection[int]) -> list[int]:
+        members = self.table[partition]
+        return sorted(p for p in others if p != partition and self.table.get(p, NOTHING) & members)
+
+
+def read_usage(hardware: Hardware, roster: Roster, withheld: Collection[str]) -> Usage:
+    """An assignment that Allocate would not honour asks for nothing."""
+    tenants = sorted(roster.tenants.values(), key=lambda t: (not t.given, t.seniority))
+    leftovers = list(roster.leftovers().values())
+    served = [t.given for t in tenants if t.given] + roster.strays + leftovers
+    ready, waiting = [], []
+    taken = NOTHING.union(withheld, *served)
+    for tenant in tenants:
+        if tenant.given or not tenant.devices & taken:
+            (ready if tenant.cleared else waiting).append(tenant.devices)
+            taken |= tenant.devices
+
+    def numbers(sets: list[Ids]) -> list[int]:
+        return [number for number in map(hardware.partition_of, sets) if number is not None]
+
+    running = NOTHING.union(*(t.devices for t in tenants if t.pod.started), *leftovers)
+    if not roster.complete:
+        running = frozenset(device.id for device in hardware.layout.devices)
+    return Usage(
+        table=hardware.table,
+        wanted=tuple(dict.fromkeys(numbers(ready + roster.strays + leftovers))),
+        awaited=frozenset(numbers(waiting)),
+        occupied=frozenset(numbers(served)),
+        running=running,
+        arriving=NOTHING.union(*(t.given for t in tenants if t.cleared)) - running,
+        spoken_for=taken | running,
+    )

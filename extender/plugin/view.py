@@ -1,0 +1,91 @@
+"""This node and its pods, as the API server has them."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Set as AbstractSet
+
+from extender.kube.api import NODES, PODS, Api, node_path, pod_path
+from extender.kube.watch import Watcher
+from extender.plugin.roster import Roster
+from extender.records.base import Json, read_version
+from extender.runtime.loops import Clock
+
+
+class OwnNode:
+    """A watch's sink that keeps the newest annotations it is shown."""
+
+    def __init__(self, name: str, changed: Callable[[], None]) -> None:
+        self.name = name
+        self.exists = False
+        self.annotations: Mapping[str, str] = {}
+        self._version = 0
+        self._changed = changed
+
+    def key(self, obj: Json) -> str:
+        return str(obj["metadata"]["name"])
+
+    def known(self) -> AbstractSet[str]:
+        return {self.name} if self.exists else set()
+
+    def put(self, obj: Json) -> None:
+        version = read_version(obj["metadata"])
+        if self.key(obj) != self.name or version < self._version:
+            return
+        annotations = obj["metadata"].get("annotations") or {}
+        if annotations != self.annotations or not self.exists:
+            self._changed()
+        self.exists, self.annotations, self._version = True, annotations, version
+
+    def drop(self, key: str) -> None:
+        """The annotations stay, so that a withheld chip does not return with the node's going."""
+        if key == self.name:
+            self.exists = False
+            self._changed()
+
+
+class View:
+    """Fed by two watches. A decision that must not rest on a lagging watch rereads first."""
+
+    def __init__(self, api: Api, name: str, clock: Clock, changed: Callable[[], None]) -> None:
+        self.node = OwnNode(name, changed)
+        self.roster = Roster(changed)
+        self._api = api
+        self._bound_here = {"fieldSelector": f"spec.nodeName={name}"}
+        self.watchers = (
+            Watcher(api, PODS, self.roster, clock, params=self._bound_here),
+            Watcher(
+                api, NODES, self.node, clock, params={"fieldSelector": f"metadata.name={name}"}
+            ),
+        )
+
+    @property
+    def age(self) -> float:
+        return max(watcher.age for watcher in self.watchers)
+
+    async def synced(self) -> None:
+        for watcher in self.watchers:
+            await watcher.synced.wait()
+
+    async def reread_node(self) -> None:
+        if node := await self._api.find(node_path(self.node.name)):
+            self.node.put(node)
+
+    async def reread_pods(self, titles: Iterable[str]) -> None:
+        await asyncio.gather(*map(self._reread_pod, sorted(titles)))
+
+    async def reread_all_pods(self) -> None:
+        """Costly for the API server of a large cluster, so kept off the usual path."""
+        missing = set(self.roster.known())
+        async for obj in self._api.items(PODS, self._bound_here):
+            missing.discard(self.roster.key(obj))
+            self.roster.put(obj)
+        for uid in sorted(missing):
+            self.roster.drop(uid)
+
+    async def _reread_pod(self, title: str) -> None:
+        known = self.roster.uid_of(title)
+        obj = await self._api.find(pod_path(*title.split("/", 1)))
+        if obj and obj["spec"].get("nodeName") == self.node.name:
+            self.roster.put(obj)
+        elif known:
+            self.roster.drop(known)

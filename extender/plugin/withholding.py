@@ -1,0 +1,86 @@
+"""The one place where every reason to withhold a device meets. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from extender.plugin.hardware import Hardware
+from extender.plugin.lingering import Lingering
+from extender.plugin.listing import Ids
+from extender.plugin.view import View
+from extender.records import withhold
+from extender.records.base import BadRecord
+from extender.runtime.errors import clipped
+
+Source = Literal["operator", "hardware", "open"]
+
+STILL_OPEN = "a process outside any running pod still has it open"
+LONGEST_REASON = 400
+_SUCCESSOR_WINDOW = 10.0
+
+
+class Cause(NamedTuple):
+    source: Source
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    causes: Mapping[str, Cause]
+    unhealthy: Ids  # What the kubelet is told.
+    fault: str | None  # Why the operator's annotation cannot be obeyed.
+
+    def reasons(self, *sources: Source) -> dict[str, str]:
+        return {
+            device: cause.reason
+            for device, cause in self.causes.items()
+            if cause.source in sources or not sources
+        }
+
+
+class Withholding:
+    """A device returns by itself once no source names it."""
+
+    def __init__(self, hardware: Hardware, view: View, lingering: Lingering) -> None:
+        self._hardware, self._view, self._lingering = hardware, view, lingering
+        self._typed: Mapping[str, str] = {}
+
+    def judge(self, now: float) -> Verdict:
+        fault = self._read_annotation()
+        claimed = self._view.roster.claimed()
+        sources: dict[Source, Mapping[str, str]] = {
+            "operator": self._typed,
+            "hardware": self._hardware.survey.withheld,
+            "open": dict.fromkeys(self._lingering.since.keys() - claimed, STILL_OPEN),
+        }
+        causes = {}
+        for device in self._hardware.layout.devices:
+            found = {name: why[device.id] for name, why in sources.items() if device.id in why}
+            if found:
+                reason = clipped("; ".join(found.values()), LONGEST_REASON)
+                causes[device.id] = Cause(next(iter(found)), reason)
+        return Verdict(causes=causes, unhealthy=self._unhealthy(causes, now) - claimed, fault=fault)
+
+    def _unhealthy(self, causes: Mapping[str, Cause], now: float) -> Ids:
+        """Only for devices that no pod holds: sooner would count one twice, and could kill its pod
+        at a kubelet restart. One that is merely open stays on offer for a while, since a pod may
+        have been bound to it before the extender could know.
+        """
+        if not self._view.roster.complete:
+            return frozenset()
+        return frozenset(
+            device
+            for device, cause in causes.items()
+            if cause.source != "open" or now - self._lingering.since[device] > _SUCCESSOR_WINDOW
+        )
+
+    def _read_annotation(self) -> str | None:
+        """A mistyped annotation leaves the last good one in force."""
+        if self._hardware.topology is None:
+            return None
+        text = self._view.node.annotations.get(withhold.KEY, "")
+        try:
+            self._typed = withhold.read_withheld(text, self._hardware.layout.devices)
+        except BadRecord as error:
+            return str(error)
+        return None
