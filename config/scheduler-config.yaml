@@ -33,7 +33,8 @@ extenders:
     preemptVerb: preempt
     # Packing is then worth up to 100 points, and a pod's own preference 200.
     weight: 1
-    httpTimeout: 15s
+    # Room for a Binding to time out, and for the write that then voids it.
+    httpTimeout: 30s
     nodeCacheCapable: true
     # Otherwise an outage would bind pods with no assignment.
     ignorable: false

@@ -36,7 +36,7 @@ class SchedulerSettings(Section):
     """How long a set stays reserved between filter and bind."""
     activation_deadline: Seconds = 300.0
     """How long a bound pod may wait for its partition before it is evicted."""
-    api_timeout: Seconds = 5.0
+    api_timeout: Seconds = 10.0
     """How long one call to the API server may take."""
     watch_period: Seconds = 30.0
     """How often watches are renewed. A silent one is noticed a little after this."""
