@@ -67,7 +67,8 @@ class Process:
     ) -> None:
         self.name = name
         self.command = [str(word) for word in command]
-        self.env = dict(env or {})
+        # A killed process leaves its temporary files behind, so they go where the lab cleans up.
+        self.env = {"TMPDIR": str(folder), **(env or {})}
         self.log_file = folder / f"{name}.log"
         self.url = url
         self._group = group

@@ -98,6 +98,7 @@ def test_a_kept_cluster_answers_until_it_is_stopped(start_demo):
     )
     with closing(api):
         cluster = Cluster(api)
+        cluster.delete("finetune")
         cluster.create_pod("mine", 4)
         cluster.wait_running("mine")
         assert api.answers(re.search(r"Page +(\S+)", demo.output)[1])

@@ -60,5 +60,10 @@ def observe(lab: Lab, topologies: Mapping[str, Json]) -> Outcome:
             devices = lab.devices(name)
             placed.append(Placed(name, node, devices, is_valid_set(topologies[node], devices)))
         else:
-            waiting[name] = lab.scheduling_message(name)
+            waiting[name] = first_sentence(lab.scheduling_message(name))
     return Outcome(topologies, placed, waiting)
+
+
+def first_sentence(scheduling_message: str) -> str:
+    """The scheduler goes on to say why preemption did not help."""
+    return scheduling_message.partition(". ")[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from extender.lab import manifests
 from extender.lab.api import Json
-from extender.lab.scenarios.acts import Act, Outcome, observe, submit_in_turn
+from extender.lab.scenarios.acts import Act, Outcome, first_sentence, observe, submit_in_turn
 from extender.lab.session import Lab
 from extender.lab.topologies import h100
 
@@ -49,15 +49,13 @@ def _with_fabricfit(lab: Lab, settings: Json) -> Iterator[str | Outcome]:
     for node in nodes:
         node.plugin.wait_ready()
     lab.start_fabricfit(settings)
+    lab.create_pod("odd-size", 3)
+    reason = first_sentence(lab.wait_refused("odd-size", "3-GPU"))
+    yield f"A pod that asks for 3 GPUs is told why it cannot run: {reason}"
+    lab.delete("odd-size")
     yield _ARRIVALS
     submit_in_turn(lab, _pods("fabricfit"))
     yield observe(lab, NODES)
-
-    lab.delete("pretrain")
-    lab.wait_gone("pretrain")
-    lab.create_pod("odd-size", 3)
-    reason = lab.wait_refused("odd-size", "3-GPU")
-    yield f"Then pretrain ends, and a pod asks for 3 GPUs. It is told: {reason}"
 
 
 ACTS = (
