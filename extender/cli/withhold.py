@@ -33,7 +33,7 @@ Reason = Annotated[str, typer.Option("--reason", help="Why; shown to whoever wai
 
 Edit = Callable[[list[Entry], Account], list[Entry]]
 
-_LONGEST_REASON = 400
+_LONGEST_REASON = 200  # Events and the status must have room for other causes too.
 _PLUGIN_PATIENCE = 5.0
 _POLL = 0.1
 
@@ -118,8 +118,8 @@ def _standing(ledger: Ledger, obj: Json) -> Standing:
 
 
 def _still_echoes(standing: Standing, released: Mapping[str, str]) -> bool:
-    """The plugin repeats the operator's reason in its status, where it can hide another cause."""
-    return any(why in standing.withheld.get(chip, "") for chip, why in released.items())
+    """The plugin's status begins with the operator's reason until it has seen the release."""
+    return any(standing.withheld.get(chip, "").startswith(why) for chip, why in released.items())
 
 
 def _chips(name: str, account: Account) -> list[Device]:

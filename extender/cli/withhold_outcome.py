@@ -75,12 +75,13 @@ class Outcome:
     def _about(self, chip: str, title: str) -> Iterator[str]:
         was, now = self._before.typed.get(chip), self._after.typed.get(chip)
         if now:
-            yield f"Chip {title} {'was already' if was == now else 'is now'} withheld ({now})."
+            why = "" if now == annotation.DEFAULT_REASON else f" ({now})"
+            yield f"Chip {title} {'was already' if was == now else 'is now'} withheld{why}."
         else:
             yield f"Chip {title} {'is released' if was else 'was not withheld by an operator'}."
         if not now and (cause := self._after.withheld.get(chip)):
             if cause == was:
-                yield "It stays withheld until the node's plugin sees this; is the plugin running?"
+                yield "It stays withheld until the node's plugin has taken this in."
             else:
                 yield f"It stays withheld for another cause: {cause}."
         pods = self._pods(chip)

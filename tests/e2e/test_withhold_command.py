@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from extender.cli.main import build_app
 from extender.runtime.errors import UserError
+from tests.doubles.npu_smi import AscendServer
 
 WITHHOLD, STATUS = "fabricfit.io/withhold", "fabricfit.io/status"
 
@@ -117,7 +118,7 @@ def test_an_edit_that_somebody_makes_meanwhile_is_kept(lab):
     [
         ("0", ["withhold", "hgx-9", "3"], "there is no node named 'hgx-9'"),
         ("0", ["release", "hgx-1", "8"], "has no device '8'; its devices are 0, 1, 2"),
-        ("0", ["withhold", "hgx-1", "3", "--reason", "x" * 401], "keep it to 400"),
+        ("0", ["withhold", "hgx-1", "3", "--reason", "x" * 201], "keep it to 200"),
         ('{"0": ', ["withhold", "hgx-1", "3"], "correct it with `kubectl edit node hgx-1`"),
     ],
 )
@@ -136,6 +137,18 @@ def test_a_node_with_no_topology_is_an_error_without_a_traceback(lab):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     assert result.stderr.startswith("fabricfit: the devices of hgx-1 are unknown: the node has no")
+
+
+def test_release_waits_for_the_plugin_to_tell_what_else_is_wrong(lab, tmp_path):
+    server = AscendServer(tmp_path, "910B", range(2))
+    server.set_health(1, "Alarm")
+    settings = {"ascend": server.settings, "state_dir": str(tmp_path / "plugin")}
+    lab.start_node("hgx-1", backend="ascend", settings=settings)
+    fabricfit(lab, "withhold", "hgx-1", "module:1", "--reason", "bad fan")
+    lab.wait_event("hgx-1", "is withheld: bad fan; card 1 chip 0: health is Alarm", "Node")
+
+    said = fabricfit(lab, "release", "hgx-1", "Ascend910-1")
+    assert "It stays withheld for another cause: card 1 chip 0: health is Alarm." in said
 
 
 def test_a_withheld_chip_keeps_its_pod_and_takes_no_new_one_until_released(lab):

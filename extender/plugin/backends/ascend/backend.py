@@ -168,16 +168,18 @@ class Ascend(Backend):
             )
         if roster.family is None:
             return Survey(topology=None, blocked=self._no_family)
-        withheld, in_use = {}, set()
-        for physical, monitor in sorted(self._monitors.items()):
-            device = servers.device_id(roster.family, physical)
-            if monitor.finding.withheld:
-                withheld[device] = monitor.finding.withheld
-            if monitor.finding.open:
-                in_use.add(device)
-        resource = self._context.resource
-        topology = servers.describe(roster.family, roster.chips, self._settings, resource)
-        return Survey(topology=topology, withheld=withheld, open=frozenset(in_use))
+        findings = {
+            servers.device_id(roster.family, physical): monitor.finding
+            for physical, monitor in sorted(self._monitors.items())
+        }
+        return Survey(
+            topology=servers.describe(
+                roster.family, roster.chips, self._settings, self._context.resource
+            ),
+            withheld={device: each.withheld for device, each in findings.items() if each.withheld},
+            open=frozenset(device for device, each in findings.items() if each.open),
+            busy=frozenset(device for device, each in findings.items() if each.busy),
+        )
 
 
 async def _give_turns(queue: Sequence[tuple[asyncio.Event, Errand]]) -> None:

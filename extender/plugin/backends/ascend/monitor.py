@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -22,6 +21,7 @@ _LOG_AGAIN_AFTER = 3600
 class Finding(NamedTuple):
     withheld: str | None = None
     open: bool = False
+    busy: bool = False  # Withheld for no fault of the chip's.
 
 
 class Monitor:
@@ -29,15 +29,17 @@ class Monitor:
 
     def __init__(self, chip: Chip, npu_smi: NpuSmi, settings: AscendSettings, node: str) -> None:
         self.chip = chip
-        self.finding = Finding("npu-smi has not yet answered for this chip")
+        self.finding = Finding("npu-smi has not yet answered for this chip", busy=True)
         self._npu_smi, self._settings, self._node = npu_smi, settings, node
         self._slot: Slot | None = None  # Unlike the remembered one, confirmed by the driver.
+        self._list_hangs = False  # Callers wait in vain once, not every time.
         self._logged: TTLCache[str, None] = TTLCache(8, _LOG_AGAIN_AFTER)
 
     async def look(self, turn: asyncio.Event) -> None:
         """Renew `finding`. Nothing is switched until `turn` is set."""
         try:
             self.finding = await self._examine(self._slot or await self._locate(), turn)
+            self._list_hangs = False
         except NpuSmiError as error:
             self.finding = Finding(self._complain(str(error)), self.finding.open)
             self._slot = None  # A chip can come back from a reset under other ids.
@@ -52,10 +54,15 @@ class Monitor:
 
     async def is_open(self, patience: float) -> bool:
         """By a fresh process list if one comes in time, or else by the last."""
-        if self._slot:
-            with suppress(NpuSmiError, TimeoutError):
+        if self._slot and not self._list_hangs:
+            try:
                 async with asyncio.timeout(patience):
-                    return bool(await self._npu_smi.processes(self._slot))
+                    processes = await self._npu_smi.processes(self._slot)
+                self.finding = self.finding._replace(open=bool(processes))
+            except TimeoutError:
+                self._list_hangs = True
+            except NpuSmiError as error:
+                log.debug("no process list for %s: %s", self._slot, error)
         return self.finding.open
 
     async def _locate(self) -> Slot:
@@ -101,7 +108,8 @@ class Monitor:
                 log.info("device sharing is on for %s", slot)
                 return Finding()
         obstacle = f"in use by {_listed(processes)}" if processes else "a container holds it"
-        return Finding(f"{slot} is busy ({obstacle}), so sharing is not on yet", bool(processes))
+        reason = f"{slot} is busy ({obstacle}), so sharing is not on yet"
+        return Finding(reason, open=bool(processes), busy=True)
 
     async def _visible_processes(self, slot: Slot) -> tuple[Process, ...]:
         """Empty if the list is unreadable: with sharing, the flag and the switch decide."""

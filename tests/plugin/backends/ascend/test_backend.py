@@ -185,6 +185,19 @@ async def test_a_start_is_checked_against_a_fresh_process_list(server, start):
     assert await plugin.backend.still_open(["Ascend910-0", "Ascend910-1"]) == {"Ascend910-1"}
 
 
+async def test_a_hung_process_list_is_waited_for_once_and_the_last_one_stands(server, start):
+    atlas = server("910B", [0])
+    atlas.occupy(0)
+    plugin = start(atlas)
+    await plugin.until(lambda survey: survey.open)
+    atlas.hang("proc-mem")
+    assert await plugin.backend.still_open(["Ascend910-0"]) == {"Ascend910-0"}
+
+    asked = atlas.calls("proc-mem")
+    assert await plugin.backend.still_open(["Ascend910-0"]) == {"Ascend910-0"}
+    assert atlas.calls("proc-mem") == asked
+
+
 async def test_a_missing_tool_blocks_the_node_with_the_remedy_until_it_appears(server, start):
     atlas = server("910B", [0])
     aside = atlas.executable.rename(atlas.folder / "aside")

@@ -45,7 +45,7 @@ async def test_the_node_starts_with_every_chip_busy_and_retries_each_tick(server
 
     await plugin.withholds(0, 1, saying="a container holds it")
     survey = await plugin.until(lambda _: min(map(switched(atlas).count, (0, 1))) >= 3)
-    assert survey.blocked is None
+    assert (survey.blocked, survey.busy) == (None, {"Ascend910-0", "Ascend910-1"})
 
     atlas.free(1)
     await plugin.withholds(0)
