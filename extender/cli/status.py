@@ -64,7 +64,7 @@ def status(
 
     chosen = _chosen(snapshot, names, labels)
     ledger = _narrowed(snapshot.ledger, chosen, now) if names or selector else snapshot.ledger
-    census = Census(ledger)
+    census = Census().update(ledger)
     fleet = picture(census, ledger, query, now)
     accounts = _by_urgency(census, every_node=bool(names))
     shown = accounts[: query.limit]

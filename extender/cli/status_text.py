@@ -12,8 +12,8 @@ from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.core.account import NO_LAYOUT, Account
 from extender.core.explanation_remedies import listed
-from extender.core.picture import DomainPicture, Listing, NodeCounts, Picture
-from extender.core.picture_census import DeviceState
+from extender.core.picture import Listing, NodeCounts, Picture
+from extender.core.picture_census import DeviceState, DomainPicture
 from extender.core.picture_nodes import (
     HoldPicture,
     NodePicture,

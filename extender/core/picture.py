@@ -5,13 +5,14 @@ so a picture of a large fleet costs little more than one of a small fleet.
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from heapq import nsmallest
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census, Closure
+from extender.core.picture_census import Census, Closure, DomainPicture
 from extender.core.picture_nodes import (
     HoldPicture,
     RestrictionPicture,
@@ -46,15 +47,6 @@ class NodeCounts:
     open: int
     closed: dict[Closure, int]
     unmanaged: int
-
-
-@dataclass(slots=True)
-class DomainPicture:
-    name: str
-    nodes: int = 0
-    idle_nodes: int = 0  # Open, with every GPU free.
-    gpus: int = 0
-    free: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,22 +124,9 @@ def list_gangs(census: Census, ledger: Ledger, query: Query, now: float) -> List
 
 def list_domains(census: Census, query: Query) -> Listing[DomainPicture]:
     """The one with the most idle nodes first, since it bounds the next gang."""
-    found = [domain for domain in domains(census) if query.finds(domain.name)]
-    found.sort(key=lambda domain: (-domain.idle_nodes, domain.name))
-    return Listing(len(found), found[: query.limit])
-
-
-def domains(census: Census) -> list[DomainPicture]:
-    found: dict[str, DomainPicture] = {}
-    for account, shape in zip(census.accounts.values(), census.shapes.values(), strict=True):
-        name, width = account.node.domain, shape.table.width
-        if name and width:
-            domain = found.get(name) or found.setdefault(name, DomainPicture(name))
-            domain.nodes += 1
-            domain.idle_nodes += shape.free == width
-            domain.gpus += width
-            domain.free += shape.free
-    return list(found.values())
+    found = [domain for domain in census.domains.values() if query.finds(domain.name)]
+    found.sort(key=lambda domain: (-domain.idle_nodes, -domain.free, domain.name))
+    return _listing(found, query, copy)  # The census goes on changing its own.
 
 
 def _listing(found: Sequence[Source], query: Query, describe: Callable[[Source], T]) -> Listing[T]:

@@ -1,12 +1,11 @@
-"""Counts the fleet. Nodes in the same state share one Shape, so a count costs a look-up a node."""
+"""Counts the fleet. Nodes in the same state share one Shape, and with it every answer."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
-from itertools import starmap
-from operator import attrgetter
+from typing import Self
 
 from extender.core.account import Account
 from extender.core.board import Board
@@ -77,11 +76,8 @@ def _shape(
     used: int,
     withheld: int,
     held: int,
-    closed: Refusal | None,
-    cordoned: bool,
-    taints: tuple[Taint, ...],
+    closure: Closure | None,
 ) -> Shape:
-    closure = _closure(closed, cordoned, taints)
     busy = used | withheld | held
     idle = table.everything & ~busy
     masks = {
@@ -96,39 +92,80 @@ def _shape(
     return Shape(resource, table, offered, used, withheld, held, closure, masks, fits, free)
 
 
-_shape_arguments = attrgetter(
-    *("layout.resource", "layout.board", "host.board", "used", "withheld", "held", "closed"),
-    *("node.cordoned", "node.taints"),
-)
-
-
-def _closure(closed: Refusal | None, cordoned: bool, taints: Iterable[Taint]) -> Closure | None:
+def _closure(closed: Refusal | None, cordoned: bool, taints: Sequence[Taint]) -> Closure | None:
     if closed and closed.cause is Cause.BAD_RECORD:
         return Closure.NO_TOPOLOGY if closed.text.startswith(_NO_TOPOLOGY) else Closure.BAD_RECORD
     if closed:
         return Closure.BLOCKED
-    if any(taint.key in _DOWN for taint in taints):
+    if taints and any(taint.key in _DOWN for taint in taints):
         return Closure.NOT_READY
     return Closure.CORDONED if cordoned else None
 
 
 def shape_of(account: Account) -> Shape:
-    return _shape(*_shape_arguments(account))
+    layout, node = account.layout, account.node
+    closure = _closure(account.closed, node.cordoned, node.taints)
+    masks = account.used, account.withheld, account.held
+    return _shape(layout.resource, layout.board, account.host.board, *masks, closure)
+
+
+@dataclass(slots=True)
+class DomainPicture:
+    name: str
+    nodes: int = 0
+    idle_nodes: int = 0  # Open, with every GPU free.
+    gpus: int = 0
+    free: int = 0
 
 
 class Census:
-    """The shape of each managed node at one revision of the ledger."""
+    """The managed nodes, counted. An update recounts only those that changed since the last."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.revision = ledger.revision
-        self.accounts = dict(ledger.accounts)
-        # No Python runs for a node whose shape is known, which keeps the event loop free.
-        shapes = starmap(_shape, map(_shape_arguments, self.accounts.values()))
-        self.shapes = dict(zip(self.accounts, shapes, strict=True))
-        self.by_resource: defaultdict[str, Counter[Shape]] = defaultdict(Counter)
+    def __init__(self) -> None:
+        self.revision = -1
+        self.accounts: dict[str, Account] = {}
+        self.shapes: dict[str, Shape] = {}  # By node.
+        self.domain_of: dict[str, str | None] = {}
+        self.by_resource: dict[str, dict[Shape, int]] = {}
         self.closed: Counter[Closure] = Counter()
-        for shape, nodes in Counter(self.shapes.values()).items():
-            if shape.resource:
-                self.by_resource[shape.resource][shape] = nodes
-            if shape.closure:
-                self.closed[shape.closure] += nodes
+        self.domains: dict[str, DomainPicture] = {}
+
+    def update(self, ledger: Ledger, most: int | None = None) -> Self:
+        """With `most`, recount no more nodes than that; `revision` says whether it sufficed."""
+        if self.revision == ledger.revision:
+            return self
+        counted, current = self.accounts, ledger.accounts
+        for name in counted.keys() - current.keys():
+            del counted[name]
+            self._count(self.shapes.pop(name), self.domain_of.pop(name), -1)
+        # The ledger replaces an account whenever anything in it changes.
+        changed = [name for name, each in current.items() if counted.get(name) is not each]
+        if most is None or len(changed) <= most:
+            self.revision = ledger.revision
+        for name in changed[:most]:
+            account = counted[name] = current[name]
+            shape, domain = shape_of(account), account.node.domain
+            if name in self.shapes:
+                self._count(self.shapes[name], self.domain_of[name], -1)
+            self.shapes[name], self.domain_of[name] = shape, domain
+            self._count(shape, domain, 1)
+        return self
+
+    def _count(self, shape: Shape, domain: str | None, change: int) -> None:
+        if shape.closure:
+            self.closed[shape.closure] += change
+        if shape.resource:
+            shapes = self.by_resource.setdefault(shape.resource, {})
+            shapes[shape] = shapes.get(shape, 0) + change
+            if not shapes[shape]:
+                del shapes[shape]
+            if not shapes:
+                del self.by_resource[shape.resource]
+        if domain and (width := shape.table.width):
+            sums = self.domains[domain] = self.domains.get(domain) or DomainPicture(domain)
+            sums.nodes += change
+            sums.idle_nodes += change * (shape.free == width)
+            sums.gpus += change * width
+            sums.free += change * shape.free
+            if not sums.nodes:
+                del self.domains[domain]

@@ -15,7 +15,7 @@ class SizeSupply:
     size: int
     fits: int  # How many more pods of this size fit, were all of this size.
     waiting: int
-    unplaceable: int  # The waiting pods beyond those that fit.
+    unplaceable: int  # The waiting pods beyond those that fit or have a clear set kept.
     offered: bool  # Whether any node has sets of this size at all.
 
 
@@ -41,19 +41,33 @@ def counted(number: int, noun: str) -> str:
 
 def supplies(census: Census, ledger: Ledger) -> list[Supply]:
     """One for each resource that a node has or a pod waits for, the most plentiful first."""
-    waiting = {name: Counter(fleet.waiting) for name, fleet in ledger.fleets.items()}
-    for uid in ledger.pending.keys() & ledger.claims.keys():  # These are being bound.
-        demand = ledger.pending[uid].demand
-        waiting[demand.resource][demand.size] -= 1
-    resources = census.by_resource.keys() | {name for name, sizes in waiting.items() if +sizes}
+    waiting = {name: fleet.waiting for name, fleet in ledger.fleets.items() if fleet.waiting}
+    promised = _promised(ledger)
     found = [
-        _supply(name, census.by_resource.get(name, {}), +waiting.get(name, Counter()))
-        for name in resources
+        _supply(name, census.by_resource.get(name, {}), waiting.get(name, Counter()), promised)
+        for name in census.by_resource.keys() | waiting.keys()
     ]
     return sorted(found, key=lambda supply: (-supply.total, supply.resource))
 
 
-def _supply(resource: str, shapes: Mapping[Shape, int], waiting: Counter[int]) -> Supply:
+def _promised(ledger: Ledger) -> Counter[tuple[str, int]]:
+    """The sets that waiting pods are about to get, by resource and size. They are not free."""
+    binding = (ledger.pending[uid] for uid in ledger.pending.keys() & ledger.claims.keys())
+    promised = Counter((pod.demand.resource, pod.size) for pod in binding)
+    for name in ledger.marked:
+        account = ledger.accounts[name]
+        for hold in account.holds:
+            if not account.used or not account.layout.mask(hold.devices) & account.used:
+                promised[account.layout.resource, len(hold.devices)] += 1
+    return promised
+
+
+def _supply(
+    resource: str,
+    shapes: Mapping[Shape, int],
+    waiting: Counter[int],
+    promised: Counter[tuple[str, int]],
+) -> Supply:
     states = dict.fromkeys(DeviceState, 0)
     fits: dict[int, int] = {}
     withheld = 0
@@ -64,11 +78,11 @@ def _supply(resource: str, shapes: Mapping[Shape, int], waiting: Counter[int]) -
                 states[state] += nodes * mask.bit_count()
         for size, count in shape.fits.items():
             fits[size] = fits.get(size, 0) + nodes * count
-    sizes = [
-        SizeSupply(size, room, waiting[size], max(0, waiting[size] - room), size in fits)
-        for size in sorted(fits.keys() | waiting.keys())
-        for room in [fits.get(size, 0)]
-    ]
+    sizes = []
+    for size in sorted(fits.keys() | waiting.keys()):
+        room = fits.get(size, 0)
+        unplaceable = max(0, waiting[size] - room - promised[resource, size])
+        sizes.append(SizeSupply(size, room, waiting[size], unplaceable, size in fits))
     free = states[DeviceState.FREE]
     wanted = sum(
         each.size * each.unplaceable for each in sizes if each.offered and each.size <= free

@@ -13,17 +13,17 @@ Nested = int | list["Nested"]
 
 def fleet_map(census: Census) -> bytes:
     """Three lists with an entry for each node that has GPUs; `shape` points into `shapes`."""
-    drawn = [
-        (account.node, shape)
-        for account, shape in zip(census.accounts.values(), census.shapes.values(), strict=True)
+    drawn = {
+        name: shape
+        for name, shape in census.shapes.items()
         if shape.closure is not Closure.NO_TOPOLOGY
-    ]
-    numbers: dict[Shape, int] = {}
+    }
+    numbers = {shape: number for number, shape in enumerate(dict.fromkeys(drawn.values()))}
     return orjson.dumps(
         {
-            "name": [node.name for node, _ in drawn],
-            "domain": [node.domain for node, _ in drawn],
-            "shape": [numbers.setdefault(shape, len(numbers)) for _, shape in drawn],
+            "name": list(drawn),
+            "domain": [census.domain_of[name] for name in drawn],
+            "shape": [numbers[shape] for shape in drawn.values()],
             "shapes": [drawing(shape) for shape in numbers],
         }
     )
@@ -31,11 +31,11 @@ def fleet_map(census: Census) -> bytes:
 
 @lru_cache(maxsize=1 << 14)
 def drawing(shape: Shape) -> dict[str, Any]:
-    """`cells` has the first letter of each device's state; `groups` nests their positions."""
+    """`cells` has a letter for each device, and `groups` nests their positions."""
     width = shape.table.width
     return {
         "resource": shape.resource,
-        "cells": "".join(shape.state_of(position)[0] for position in range(width)),
+        "cells": "".join(_letter(shape, position) for position in range(width)),
         "groups": _nested(arrange(shape.table)) if width else [],
         "free": shape.free,
         "largest": max((size for size, count in shape.fits.items() if count), default=0),
@@ -45,6 +45,13 @@ def drawing(shape: Shape) -> dict[str, Any]:
         "fragmented": shape.fragmented,
         "urgency": shape.urgency,
     }
+
+
+def _letter(shape: Shape, position: int) -> str:
+    """The first letter of its state; W or H if it is withheld or held as well as in use."""
+    also = {"W": shape.withheld & shape.used, "H": shape.held & shape.used}
+    letters = (letter for letter, mask in also.items() if mask >> position & 1)
+    return next(letters, shape.state_of(position)[0])
 
 
 @lru_cache(maxsize=1024)

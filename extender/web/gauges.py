@@ -8,7 +8,7 @@ from prometheus_client.registry import Collector
 
 from extender.core.fleet import Fleet
 from extender.core.ledger import Ledger
-from extender.core.picture import domains, node_counts
+from extender.core.picture import node_counts
 from extender.core.picture_census import Census
 from extender.core.picture_supply import SizeSupply, Supply, supplies
 from extender.core.picture_waits import waiting_gangs
@@ -26,9 +26,10 @@ class FleetCollector(Collector):
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
+        self._census = Census()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        census = Census(self._ledger)
+        census = self._census.update(self._ledger)
         resources = supplies(census, self._ledger)
         yield from _gpus(resources)
         yield from _sizes(resources)
@@ -159,7 +160,7 @@ def _waits(ledger: Ledger, now: float) -> Iterator[GaugeMetricFamily]:
 
 
 def _domains(census: Census) -> Iterator[GaugeMetricFamily]:
-    found = domains(census)
+    found = census.domains.values()
     states = dict.fromkeys(("idle", "partial", "full"), 0)
     for each in found:
         states["idle" if each.free == each.gpus else "partial" if each.free else "full"] += 1

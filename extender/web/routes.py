@@ -38,8 +38,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-_RECOUNT_AFTER = 0.5  # Seconds. However many people watch, the fleet is counted no more often.
-_NODES_A_TURN = 250
+_NODES_A_TURN = 500
 
 Search = Annotated[str, fastapi.Query(max_length=320)]
 Limit = Annotated[int, fastapi.Query(ge=1, le=200)]
@@ -50,14 +49,14 @@ class _Viewer:
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
-        self._census: Census | None = None
-        self._counted_at = 0.0
-        self._map: bytes | None = None
+        self._census = Census()
+        self._map = b""
+        self._drawn_at: int | None = None  # The revision that the map shows.
         self._turn = asyncio.Lock()
 
     async def picture(self, query: picture.Query) -> picture.Picture:
         ledger, now = self._ledger, self._clock()
-        census = await self._step(self._count)
+        census = await self._count()
         return picture.Picture(
             picture.node_counts(census, ledger),
             await self._step(lambda: supplies(census, ledger)),
@@ -69,7 +68,7 @@ class _Viewer:
         )
 
     async def map(self) -> bytes:
-        await self._step(self._count)
+        await self._count()
         return await self._step(self._draw)
 
     async def search(self, text: str) -> list[str]:
@@ -87,16 +86,17 @@ class _Viewer:
             await asyncio.sleep(0)
             return work()
 
-    def _count(self) -> Census:
-        census, now = self._census, self._clock()
-        recent = 0 <= now - self._counted_at < _RECOUNT_AFTER
-        if census is None or not (recent or census.revision == self._ledger.revision):
-            census = self._census = Census(self._ledger)
-            self._counted_at, self._map = now, None
-        return census
+    async def _count(self) -> Census:
+        # Enough steps for every node, and no more: a busy fleet never stands still.
+        for _ in range(len(self._ledger.accounts) // _NODES_A_TURN + 1):
+            await self._step(lambda: self._census.update(self._ledger, _NODES_A_TURN))
+            if self._census.revision == self._ledger.revision:
+                return self._census
+        return self._census.update(self._ledger)
 
     def _draw(self) -> bytes:
-        self._map = self._map or fleet_map(self._census or self._count())
+        if self._drawn_at != self._census.revision:
+            self._map, self._drawn_at = fleet_map(self._census), self._census.revision
         return self._map
 
 

@@ -7,7 +7,7 @@ export const STATES = {
   free: "free",
   held: "held",
   withheld: "withheld",
-  closed: "node closed",
+  closed: "closed",
 };
 const BY_LETTER = Object.fromEntries(Object.keys(STATES).map((state) => [state[0], state]));
 
@@ -27,7 +27,9 @@ export function board(shape, labels) {
       const whole = group.flat(Infinity).every((position) => shape.cells[position] === "f");
       return element(whole ? "span.group.whole" : "span.group", group.map(draw));
     }
-    const gpu = element(`span.gpu.${BY_LETTER[shape.cells[group]]}`);
+    const letter = shape.cells[group];
+    const gpu = element(`span.gpu.${BY_LETTER[letter.toLowerCase()]}`);
+    gpu.classList.toggle("taken", letter !== letter.toLowerCase());
     return labels ? element("span.labelled", labels[group], gpu) : gpu;
   };
   const drawn = draw(Array.isArray(shape.groups) ? shape.groups : [shape.groups]);

@@ -68,7 +68,7 @@ search.addEventListener("input", () => {
   rewind();
   refreshIn(TYPING_PAUSE);
 });
-byId("lists").addEventListener("click", ({ target }) => {
+byId("columns").addEventListener("click", ({ target }) => {
   if (!target.matches("button.more")) return;
   limit = Math.min(LONGEST_LIST, limit * 6);
   refreshIn(0);

@@ -4,7 +4,7 @@ import { byId, element, fill, nodeLink, number } from "./dom.js";
 import { STATES, board, describe, key } from "./gpus.js";
 import { showOverview } from "./overview.js";
 
-const PAGE = 48;
+const PAGE = 36;
 const FILTERS = {
   All: () => true,
   "Needs attention": (shape) => shape.urgency > 0,
@@ -100,5 +100,6 @@ byId("next").addEventListener("click", () => turn(1));
 fill(
   byId("legend"),
   Object.entries(STATES).map(([state, words]) => key(state, words)),
+  key("held.taken", "held, still in use"),
   element("span", "Lines join the GPUs of a set."),
 );

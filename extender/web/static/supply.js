@@ -28,22 +28,22 @@ function segment(state, count) {
   return part;
 }
 
-function figure(title, value, note, short) {
-  const parts = [element("p", title), element("strong", number(value)), element("p", note)];
-  return element(short ? "div.figure.short" : "div.figure", parts);
+function figure(title, value, aside, note, short) {
+  return element(
+    short ? "div.figure.short" : "div.figure",
+    element("p", title),
+    element("p", element("strong", number(value)), aside && ` ${aside}`),
+    note && element("p.note", note),
+  );
 }
 
 function sets(each, free) {
-  const notes = [
-    each.waiting && `${number(each.waiting)} waiting`,
-    !each.offered && "no such size",
-    each.offered && !each.fits && free >= each.size && `${number(free)} free, none usable`,
-  ];
-  const note = notes.filter(Boolean).join("; ") || "none waiting";
-  return figure(`Free sets of ${each.size}`, each.fits, note, each.unplaceable);
+  const waiting = each.waiting > 0 && `· ${number(each.waiting)} waiting`;
+  const unusable = !each.fits && free >= each.size && `${number(free)} free, none usable`;
+  const note = each.offered ? unusable : "no node has this size";
+  return figure(`Free sets of ${each.size}`, each.fits, waiting, note, each.unplaceable);
 }
 
-function stranded(supply) {
-  const note = supply.stranded ? "free, but no use to waiting pods" : "none";
-  return figure("Stranded GPUs", supply.stranded, note, supply.stranded);
+function stranded({ stranded: count }) {
+  return figure("Stranded GPUs", count, "", count > 0 && "free while pods wait", count);
 }

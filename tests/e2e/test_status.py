@@ -1,0 +1,113 @@
+"""`status` and `explain` as an operator runs them, against the real API server."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from extender.lab import binaries, h100, pod
+from tests.doubles.pictured import withholding
+
+PROGRAMS = Path(sys.executable).parent
+
+
+def run(lab, *arguments, program=(PROGRAMS / "fabricfit",)):
+    path = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "KUBECONFIG": str(lab.kubeconfig), "PATH": path}
+    return subprocess.run([*program, *arguments], env=env, capture_output=True, text=True)
+
+
+def output(lab, *arguments, **options):
+    done = run(lab, *arguments, **options)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def document(lab, *arguments):
+    return json.loads(output(lab, *arguments, "--output", "json"))
+
+
+def occupy(lab, node, *sets):
+    for devices in sets:
+        lab.create_pod(f"{node}-{devices}", len(devices))
+        lab.bind(f"{node}-{devices}", node, devices)
+
+
+@pytest.mark.report(40)
+def test_four_free_and_none_usable_is_plain_to_see_until_the_advice_is_taken(lab):
+    for node, sets in {"a": "0123 45 6", "b": "0123 45", "c": "0123 45 6"}.items():
+        lab.add_node(node)
+        occupy(lab, node, *sets.split())
+    lab.start_fabricfit()
+    lab.create_pod("big", 4)
+    message = lab.wait_refused("big")
+
+    kubectl = (binaries.kubernetes_binary("kubectl", "kubernetes-client"), "fabricfit")
+    top = output(lab, "status", program=kubectl).splitlines()[:10]
+    assert any(line.split() == ["4", "0", "1", "4", "free,", "none", "usable"] for line in top)
+    assert any("4 GPUs stranded" in line for line in top)
+    assert "end or move default/b-45" in output(lab, "explain", "big", program=kubectl)
+    assert document(lab, "explain", "big")["scheduler_says"][:20] == message[:20]
+
+    lab.finish("b-45")
+    lab.wait_bound("big")
+    assert output(lab, "explain", "big").startswith("default/big: it has GPUs 4,5,6,7 of b")
+    assert document(lab, "explain", "b-45")["state"] == "finished"
+
+
+def test_a_withheld_chip_is_named_with_the_extenders_event_where_the_scheduler_only_counts(lab):
+    lab.add_node("a", annotations=withholding("5=Xid 79"), allocatable={"nvidia.com/pgpu": 7})
+    lab.start_fabricfit()
+    lab.create_pod("whole", 8)
+    lab.wait_refused("whole", "Insufficient")
+    event = lab.wait_event("whole", "withheld")
+    told = document(lab, "explain", "default/whole")
+    assert (told["cause"], told["nearest"][0]["withheld"]) == ("withheld", {"5": "Xid 79"})
+    assert event["message"] in [each["message"] for each in told["events"]]
+    assert "FailedScheduling" not in [each["reason"] for each in told["events"]]
+
+
+def test_a_fleet_larger_than_a_page_of_the_api_stays_short_and_can_be_narrowed(lab):
+    lab.add_nodes(510)
+    lab.add_node("sick", annotations=withholding("5=Xid 79"), labels={"pool": "x"})
+    lab.add_node("custom", h100("example.com/npu"), labels={"pool": "x"})
+    lab.create_pods(pod(f"p{n}", 2, resource="example.com/npu") for n in range(12))
+
+    text = output(lab, "status")
+    assert len(text.splitlines()) < 120
+    assert "Waiting pods (10 of 12)" in text
+    assert "Nodes (10 of 512)\nsick" in text
+    everything = document(lab, "status")
+    assert len(everything["nodes"]["items"]) == 512
+    assert [each["total"] for each in everything["resources"]] == [511 * 8, 8]
+    pool = document(lab, "status", "-l", "pool=x")
+    assert [node["name"] for node in pool["nodes"]["items"]] == ["sick", "custom"]
+    assert output(lab, "status", "hgx-77").startswith("1 node: 1 open")
+
+
+def test_the_context_gives_the_cluster_and_the_namespace(lab, tmp_path):
+    lab.add_namespace("ml")
+    lab.create_pod("web", namespace="ml")
+    config = yaml.safe_load(Path(lab.kubeconfig).read_text())
+    context = {**config["contexts"][0]["context"], "namespace": "ml"}
+    config["contexts"].append({"name": "ml", "context": context})
+    file = tmp_path / "kubeconfig"
+    file.write_text(yaml.safe_dump(config), encoding="utf-8-sig", newline="\r\n")
+    told = document(lab, "explain", "web", "--kubeconfig", str(file), "--context", "ml")
+    assert (told["pod"], told["state"]) == ("ml/web", "no_gpus")
+
+
+def test_mistakes_end_in_one_line_with_the_remedy(lab):
+    lab.add_node("hgx-1")
+    for arguments, words in {
+        "explain nobody -n kube-system": "no pod named 'nobody' in the namespace 'kube-system'",
+        "status hgx1": "did you mean hgx-1?",
+        "status -l a=b=c": "write key=value",
+    }.items():
+        done = run(lab, *arguments.split())
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+        assert words in done.stderr
