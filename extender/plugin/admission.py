@@ -150,7 +150,7 @@ class Admission:
 
     async def _ticket_for(self, devices: Ids) -> _Ticket:
         """A container that reuses an init container's devices comes with no preference asked."""
-        ticket = self._ticket
+        ticket, tenant = self._ticket, None
         if ticket and ticket.asked == len(devices):
             ticket.asked = None
             if devices <= ticket.devices or ticket.refusal or ticket.begun:
@@ -158,11 +158,14 @@ class Admission:
             tenant = ticket.tenant  # The kubelet has overruled our advice.
         elif ticket and ticket.containers_left and ticket.begun and devices <= ticket.devices:
             return ticket
-        else:
-            await _within_deadline(self._view.reread_all_pods(), self._view.reread_node())
-            tenant = identity.claimant(self._roster.tenants.values(), devices)
-        self._ticket = ticket = _Ticket(tenant=tenant)
-        guard = self._site.guard()
+        await _within_deadline(self._view.reread_all_pods(), self._view.reread_node())
+        tenant = tenant or identity.claimant(self._roster.tenants.values(), devices)
+        self._ticket = self._judge_unadvised(tenant, devices)
+        return self._ticket
+
+    def _judge_unadvised(self, tenant: Tenant | None, devices: Ids) -> _Ticket:
+        """Devices that we did not propose pass only where we might have."""
+        ticket, guard = _Ticket(tenant=tenant), self._site.guard()
         if tenant and devices <= tenant.given:
             ticket.devices, ticket.begun = tenant.given, True
             return ticket

@@ -7,6 +7,8 @@ from extender.plugin.listing import Ids
 from extender.plugin.roster import NOTHING, Roster, Tenant
 from extender.runtime.loops import Clock
 
+_RECENT = 60.0
+
 
 class Lingering:
     """A force-deleted pod's processes can outlive its record, and its successor comes at once."""
@@ -18,7 +20,7 @@ class Lingering:
         """The devices that are open by no pod of ours, and when each was first seen so."""
         self._hardware, self._roster = hardware, roster
         self._clock, self._changed = clock, changed
-        self._vacated: set[str] = set()
+        self._vacated: dict[str, float] = {}
 
     def waiting(self) -> list[Tenant]:
         """The pods that may not start until a device is closed."""
@@ -26,13 +28,19 @@ class Lingering:
         return [t for t in tenants if not t.cleared and t.devices & self.since.keys()]
 
     async def check(self) -> None:
-        self._vacated |= self._roster.take_vacated()
+        """Trusts the survey but where it may be out of date, since asking can be costly."""
+        now, surveyed = self._clock(), self._hardware.survey.open
+        recent = {device: at for device, at in self._vacated.items() if now - at < _RECENT}
+        fresh = self._roster.take_vacated()
+        self._vacated = recent | dict.fromkeys(fresh, now)
         arriving = {t: t.devices for t in self._roster.tenants.values() if not t.cleared}
-        suspects = self._hardware.survey.open.union(self._vacated, self.since, *arriving.values())
-        suspects -= self._in_rightful_use()
+        suspects = fresh.union(
+            surveyed & self._vacated.keys(), self.since.keys() - surveyed, *arriving.values()
+        )
+        suspects &= {device.id for device in self._hardware.layout.devices}
+        suspects -= (rightful := self._in_rightful_use())
         found = await self._hardware.backend.still_open(suspects) if suspects else NOTHING
-        self._vacated -= suspects | self._in_rightful_use()
-        found -= self._in_rightful_use()
+        found = (found | surveyed - suspects - rightful) - self._in_rightful_use()
         if found != self.since.keys():
             self.since = {device: self.since.get(device, self._clock()) for device in sorted(found)}
             self._changed()

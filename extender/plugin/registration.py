@@ -43,7 +43,8 @@ async def stay_registered(agent: Agent, sockets: Sockets) -> None:
                 await asyncio.sleep(_RETURN_POLL)
             backoff.reset()
         try:
-            await _serve(agent, sockets)
+            if await _serve(agent, sockets):
+                return
             agent.disconnected()
             backoff.reset()
         except KubeletAway as error:
@@ -53,8 +54,8 @@ async def stay_registered(agent: Agent, sockets: Sockets) -> None:
         await backoff.sleep()
 
 
-async def _serve(agent: Agent, sockets: Sockets) -> None:
-    """One registration, from serving the socket until there is cause to start over."""
+async def _serve(agent: Agent, sockets: Sockets) -> bool:
+    """One registration, until there is cause to end it. True if that cause is a successor."""
     service, server = Service(agent), grpc.aio.server()
     add_DevicePluginServicer_to_server(service, server)
     try:
@@ -76,9 +77,11 @@ async def _serve(agent: Agent, sockets: Sockets) -> None:
             agent.connected()
             agent.metrics.registrations.inc()
             log.info("registered with the kubelet", extra={"resource": agent.resource})
-        while circumstances() == at_first and not sockets.has_successor():
-            if await _wait(service.ended, _ROUTINE_POLL):
+        while not (superseded := sockets.has_successor()):
+            if circumstances() != at_first or service.ended.is_set():
                 break
+            await _wait(service.ended, _ROUTINE_POLL)
+        return superseded
     except TimeoutError as error:
         raise KubeletAway(
             "the kubelet took our registration but never asked for devices"
@@ -108,8 +111,7 @@ async def _register(resource: str, sockets: Sockets) -> None:
             call.cancel()
 
 
-async def _wait(event: asyncio.Event, seconds: float) -> bool:
+async def _wait(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
-    return event.is_set()

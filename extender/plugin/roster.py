@@ -50,6 +50,8 @@ class Roster:
         self.tenants: dict[str, Tenant] = {}
         self.strays: list[Ids] = []
         """Sets that went to a pod which we could not name for certain. The next List tells."""
+        self.vanished: list[Ids] = []
+        """Sets of pods deleted before they finished, which may run on. The next List tells."""
         self.listings = 0
         self._changed = changed
         self._resource = ""
@@ -59,7 +61,6 @@ class Roster:
         self._last_uid: LRUCache[str, str] = LRUCache(_REMEMBERED)
         self._unknown_holders: dict[str, Ids] = {}
         self._vacated: set[str] = set()
-        self._left_since_list = False
 
     def key(self, obj: Json) -> str:
         return str(obj["metadata"]["uid"])
@@ -82,6 +83,8 @@ class Roster:
         self._gone[key] = True
         if obj := self._objects.pop(key, None):
             self._last_uid[title_of(obj)] = self._uid_by_title.pop(title_of(obj))
+            if key in self.tenants:
+                self.vanished.append(self.tenants[key].given)
             self._leave(key)
 
     def uid_of(self, title: str) -> str | None:
@@ -114,7 +117,10 @@ class Roster:
         """Take in the kubelet's record, which is the truth."""
         self.listings += 1
         in_doubt = NOTHING.union(*self.strays)
+        in_use = NOTHING.union(*map(devices_of, listing.values()))
         for tenant in self.tenants.values():
+            if tenant.given & in_doubt & in_use and not listing.get(tenant.pod.title):
+                tenant.given = NOTHING  # We took another pod for this one.
             if tenant.pod.title in listing:
                 tenant.first_listed = tenant.first_listed or self.listings
                 self._compare(tenant, listing[tenant.pod.title], in_doubt)
@@ -123,7 +129,7 @@ class Roster:
             for title, containers in listing.items()
             if containers and title not in self._uid_by_title
         }
-        self.strays, self._left_since_list = [], False
+        self.strays, self.vanished = [], []
         self._changed()
 
     def observe_checkpoint(self, devices_by_uid: Mapping[str, Ids]) -> None:
@@ -178,7 +184,7 @@ class Roster:
     def in_doubt(self) -> bool:
         """Whether a List would tell us something."""
         unconfirmed = any(t.pod.started and not t.given for t in self.tenants.values())
-        loose_ends = self.strays or self._unknown_holders or self._left_since_list
+        loose_ends = self.strays or self._unknown_holders or self.vanished
         return not self.listings or unconfirmed or bool(loose_ends)
 
     def _read(self, uid: str) -> None:
@@ -200,15 +206,10 @@ class Roster:
     def _leave(self, uid: str) -> None:
         if tenant := self.tenants.pop(uid, None):
             self._vacated |= tenant.devices
-            self._left_since_list = True
             self._changed()
 
     def _compare(self, tenant: Tenant, containers: Mapping[str, Ids], in_doubt: Ids) -> None:
         listed = devices_of(containers)
-        if not listed and tenant.given & in_doubt and not tenant.pod.started:
-            if any(need.role is not Role.INIT for need in tenant.pod.demand.needs[:1]):
-                tenant.given = NOTHING  # We took another pod for this one.
-            return
         lasting = (need for need in tenant.pod.demand.needs if need.role is not Role.INIT)
         if listed <= tenant.given or not all(need.container in containers for need in lasting):
             return

@@ -38,7 +38,9 @@ def read_usage(hardware: Hardware, roster: Roster, withheld: Collection[str]) ->
     def numbers(sets: list[Ids]) -> list[int]:
         return [number for number in map(hardware.partition_of, sets) if number is not None]
 
-    running = NOTHING.union(*(t.devices for t in tenants if t.pod.started), *leftovers)
+    # Once the kubelet has given a device to another pod, it has done with the one before.
+    vanished = (old for old in roster.vanished if not any(old & new for new in served))
+    running = NOTHING.union(*(t.devices for t in tenants if t.pod.started), *leftovers, *vanished)
     if not roster.complete:
         running = frozenset(device.id for device in hardware.layout.devices)
     return Usage(

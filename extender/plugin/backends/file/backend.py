@@ -41,12 +41,20 @@ def _read(path: Path, resource: str | None) -> tuple[Topology, _Extras]:
         raise UserError(f"{path}{str(error).removeprefix(Topology.KEY)}") from error
     except ValidationError as error:
         raise UserError(f"{path} is invalid ({describe(error)}); correct it") from error
-    if topology.devices and not (topology.partitions or topology.meshes):
-        raise UserError(
-            f"{path} lists no valid set, so no pod could run; add partitions or meshes, "
-            "or check how those keys are spelled"
-        )
+    if flaw := _flaw(topology):
+        raise UserError(f"{path} {flaw}")
     return topology, extras
+
+
+def _flaw(topology: Topology) -> str | None:
+    """What would make a well-formed record useless to a kubelet or a container."""
+    if "/" not in topology.resource:
+        return "names a resource with no domain; write one such as nvidia.com/gpu"
+    if any("," in device.id for device in topology.devices):
+        return "has a comma in a device's id, and FABRICFIT_DEVICES separates ids by commas"
+    if topology.devices and not (topology.partitions or topology.meshes):
+        return "lists no valid set; add partitions or meshes, or check how those keys are spelled"
+    return None
 
 
 class FileBackend(Backend):
