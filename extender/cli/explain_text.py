@@ -38,7 +38,8 @@ def explanation_text(
     if told.nearest:
         yield heading("The nearest sets")
         yield table(["NODE", "GPUS", "IN THE WAY"], _nearest_rows(told.nearest))
-    drawn = told.node or next((each.node for each in [*told.holds, *told.nearest]), None)
+    nodes = [each.node for each in told.holds] + [each.node for each in told.nearest]
+    drawn = told.node or next(iter(nodes), None)
     if drawn in ledger.accounts and told.size and told.state != "finished":
         yield ""
         yield from node_text(ledger.accounts[drawn], now)

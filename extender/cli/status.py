@@ -63,7 +63,8 @@ def status(
     query, now = Query(limit or _NO_LIMIT, namespace), time.time()
 
     chosen = _chosen(snapshot, names, labels)
-    ledger = _narrowed(snapshot.ledger, chosen, now) if names or selector else snapshot.ledger
+    narrow = bool(names or labels.requirements)
+    ledger = _narrowed(snapshot.ledger, chosen, now) if narrow else snapshot.ledger
     census = Census().update(ledger)
     fleet = picture(census, ledger, query, now)
     accounts = _by_urgency(census, every_node=bool(names))
@@ -72,8 +73,12 @@ def status(
         parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
         listing = Listing(len(accounts), [node_picture(each, now) for each in shown])
         print_json({"version": 1, **parts, "nodes": listing})
-    else:
-        show(*fleet_text(fleet), *nodes_text(shown, len(accounts), now))
+        return
+    show(*fleet_text(fleet))
+    if narrow and snapshot.ledger.pending:
+        show("\nPods are waiting, but only the whole fleet's status counts them.")
+    if chosen or not narrow:
+        show(*nodes_text(shown, len(accounts), now))
 
 
 def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:

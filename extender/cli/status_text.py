@@ -152,6 +152,7 @@ def _waiting(pod: WaitingPod) -> Sequence[object]:
 def _hold(hold: HoldPicture) -> Sequence[object]:
     states = [f"{listed(hold.leaving)} terminating"] if hold.leaving else []
     states += [f"{listed(hold.staying)} still running"] if hold.staying else []
+    states += ["the node is closed"] if hold.closed else []
     ends = _deadline(hold.expires_in)
     state = "; ".join(states) or "clear"
     return hold.node, ",".join(hold.devices), hold.holder, hold.why, ends, state

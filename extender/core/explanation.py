@@ -271,6 +271,9 @@ def _no_room_for_gang(
 
 def _up_to_the_scheduler(pod: Pod, nearest: list[NearSet]) -> _Finding:
     free = f"a set is free on {nearest[0].node}" if nearest else "fabricfit has no objection"
+    if pod.unschedulable and pod.gang:
+        remedy = "See the scheduler's message and the events: every member must exist and fit."
+        return _Finding(Cause.GANG.value, f"{free}, but its gang is not placed yet", [remedy])
     if pod.unschedulable:
         remedy = "See the scheduler's message: CPU, memory, volumes and pod affinity count too."
         return _Finding(SCHEDULER, f"{free}, but the scheduler has not taken it", [remedy])

@@ -30,6 +30,7 @@ class HoldPicture:
     expires_in: int  # Seconds.
     leaving: list[str]  # The terminating pods on the set, such as a preemption's victims.
     staying: list[str]
+    closed: str | None  # Why the node takes no pod for now, such as a change of its NVLink.
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +132,7 @@ def hold_picture(account: Account, hold: Hold, now: float) -> HoldPicture:
         round(hold.deadline - now),
         leaving=[each.pod for each in pods if each.stage == "terminating"],
         staying=[each.pod for each in pods if each.stage != "terminating"],
+        closed=closed_reason(account),
     )
 
 

@@ -84,6 +84,8 @@ def holds_for_pod(ledger: Ledger, pod: Pod, now: float) -> list[HoldPicture]:
 
 def describe_hold(hold: HoldPicture) -> str:
     text = f"GPUs {','.join(hold.devices)} of {hold.node} are held for it ({hold.why})"
+    if hold.closed:
+        return f"{text}, but {hold.closed}"
     if hold.staying:
         return f"{text}; {counted(len(hold.staying), 'pod')} must finish first"
     if hold.leaving:

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
+from extender.core.marks import Restriction, gang_key
 from extender.core.seating import find_seat
 from extender.lab import container, h100
 from tests.doubles.pictured import NOW, World, gang_of, scattered, withholding
@@ -187,6 +188,15 @@ def test_a_replacement_member_is_judged_by_its_gangs_own_domain():
     world.running("m0", "a", "01234567", annotations=gang_of("g", 2))
     world.member("p", 8, "g", 2)
     assert told(world).summary.endswith("its domain has 0")
+
+
+def test_a_gang_whose_nodes_are_changing_hears_what_it_waits_for():
+    world = one_node()
+    world.member("p", 8, "g", 1)
+    world.hold("a", "01234567", "g", "gang", gang_key(world.ledger.pods["uid-p"].gang.key))
+    world.ledger.mark("a", Restriction(source="nvlink", blocked="its interfaces are attaching"))
+    assert told(world).cause == "making_room"
+    assert told(world).summary.endswith("its interfaces are attaching")
 
 
 def affinity(*terms):

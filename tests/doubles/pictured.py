@@ -80,7 +80,7 @@ def busy_day(nodes):
         name, reason = f"hgx-{number}", withheld.get(number % 200)
         notes = withholding(reason) if reason else {}
         world.node(name, domain=f"rack-{(number - 1) // 6 + 1}", annotations=notes)
-        special = {3: "01 45", 5: "0 23 4567", 8: "", 11: "4567"}.get(number % 200)
+        special = {3: "01 45", 5: "0 23 4567", 8: "", 11: "0 45 6", 12: "0 2 45"}.get(number % 200)
         for devices in (chance.choice(fills) if special is None else special).split():
             namespace, job = chance.choice(teams).split("/")
             evicted = number == 5 and len(devices) < 4

@@ -28,7 +28,7 @@ export function showOverview(nodes) {
   const colours = palette();
   nodes.forEach(({ shape }, index) => {
     const [x, y] = [(index % columns) * pitch, Math.floor(index / columns) * pitch];
-    tile(pen, colours, shape, x, y, pitch - 1);
+    tile(pen, colours, shape, x, y, pitch - Math.ceil(pitch / 10));
   });
 }
 
