@@ -25,3 +25,5 @@ class NvidiaSettings(Section):
     dev_root: Path = Path("/dev")
     proc_root: Path = Path("/proc")
     """Where the plugin sees the host's /sys, /dev and /proc."""
+    cdi_dir: Path = Path("/var/run/cdi")
+    """The host's folder of CDI specs. The one for Kata is written there."""

@@ -1,0 +1,164 @@
+"""What differs between Kata, KubeVirt and plain containers: ids, health and replies.
+
+The device ids are those of NVIDIA's plugin for the same runtime, so that the kubelet's records of
+running pods keep their meaning when that plugin is replaced.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from extender.plugin.backends.base import Context, Grant
+from extender.plugin.backends.fabric_manager.settings import FabricManagerSettings
+from extender.plugin.backends.nvidia import cdi, containers, vfio
+from extender.plugin.backends.nvidia.driver import DRIVER, Driver
+from extender.plugin.backends.nvidia.holders import Holders
+from extender.plugin.backends.nvidia.module_maps import ModuleMap
+from extender.plugin.backends.nvidia.sysfs import PciGpu
+
+
+class Runtime(ABC):
+    resource: str
+
+    @abstractmethod
+    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
+        """Learn what the other methods answer from. Returns the addresses of the GPUs in use."""
+
+    @abstractmethod
+    async def in_use(self) -> set[str]: ...
+
+    @abstractmethod
+    def device_id(self, gpu: PciGpu) -> str | None:
+        """None while the GPU is not in a state to have one."""
+
+    @abstractmethod
+    def fault(self, gpu: PciGpu) -> str | None: ...
+
+    @abstractmethod
+    def grant(self, devices: Mapping[str, PciGpu]) -> Grant: ...
+
+    def modules(self) -> ModuleMap:
+        return {}
+
+    async def publish(self, devices: Mapping[str, PciGpu]) -> dict[str, str]:
+        """Tell the runtime about the devices. Returns those that it cannot use, with the reason."""
+        return {}
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Passthrough(Runtime):
+    def __init__(self, settings: FabricManagerSettings, context: Context) -> None:
+        self.resource = context.resource or vfio.RESOURCE
+        self._settings = settings
+        self._holders = Holders(settings.proc_root, settings.dev_root, context.clock)
+        self._gpus: dict[str, PciGpu] = {}
+        self._missing: set[str] = set()
+        self._iommufd = False
+
+    @abstractmethod
+    def _nodes(self, gpu: PciGpu) -> list[str]: ...
+
+    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
+        self._gpus = {gpu.address: gpu for gpu in gpus}
+        return await asyncio.to_thread(self._look)
+
+    async def in_use(self) -> set[str]:
+        return await asyncio.to_thread(self._in_use)
+
+    def fault(self, gpu: PciGpu) -> str | None:
+        if fault := vfio.passthrough_fault(gpu, self._gpus):
+            return fault
+        if self._iommufd and not gpu.cdev:
+            return f"{vfio.IOMMUFD} exists, but the kernel gives this GPU no iommufd node"
+        missing = [node for node in self._nodes(gpu) if node in self._missing]
+        return f"{missing[0]} is missing" if missing else None
+
+    def _look(self) -> set[str]:
+        self._iommufd = self._exists(vfio.IOMMUFD)
+        nodes = {node for gpu in self._gpus.values() for node in self._nodes(gpu)}
+        self._missing = {node for node in nodes if not self._exists(node)}
+        self._holders.sweep()
+        return self._in_use()
+
+    def _in_use(self) -> set[str]:
+        held = self._holders.open_nodes()
+        return {pci for pci, gpu in self._gpus.items() if not held.isdisjoint(vfio.own_nodes(gpu))}
+
+    def _exists(self, node: str) -> bool:
+        return (self._settings.dev_root / node.removeprefix("/dev/")).exists()
+
+
+class Kata(Passthrough):
+    def device_id(self, gpu: PciGpu) -> str | None:
+        shared = any(other.address in self._gpus for other in gpu.companions)
+        return None if shared else vfio.kata_id(gpu, self._iommufd)
+
+    def grant(self, devices: Mapping[str, PciGpu]) -> Grant:
+        return vfio.vfio_grant(map(self._nodes, devices.values()), {})
+
+    async def publish(self, devices: Mapping[str, PciGpu]) -> dict[str, str]:
+        nodes = {name: self._nodes(gpu) for name, gpu in devices.items()}
+        return await asyncio.to_thread(cdi.publish, self._settings.cdi_dir, self.resource, nodes)
+
+    def _nodes(self, gpu: PciGpu) -> list[str]:
+        return vfio.kata_nodes(gpu, self._iommufd)
+
+
+class KubeVirt(Passthrough):
+    def device_id(self, gpu: PciGpu) -> str:
+        return gpu.address
+
+    def grant(self, devices: Mapping[str, PciGpu]) -> Grant:
+        addresses = {vfio.kubevirt_variable(self.resource): ",".join(devices)}
+        return vfio.vfio_grant(map(self._nodes, devices.values()), addresses)
+
+    def _nodes(self, gpu: PciGpu) -> list[str]:
+        return vfio.kubevirt_nodes(gpu, self._iommufd)
+
+
+class Container(Runtime):
+    def __init__(self, settings: FabricManagerSettings, context: Context) -> None:
+        self.resource = context.resource or containers.RESOURCE
+        self._settings = settings
+        self._driver = Driver(settings, context.clock, hold=True)
+        self._control: list[str] = []
+
+    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
+        await self._driver.poll(gpus)
+        self._control = containers.control_nodes(self._settings.dev_root)
+        return {pci for pci, gpu in self._driver.gpus.items() if gpu.busy}
+
+    async def in_use(self) -> set[str]:
+        busy = await self._driver.busy()
+        return {pci for pci, gpu in self._driver.gpus.items() if gpu.uuid in busy}
+
+    def device_id(self, gpu: PciGpu) -> str | None:
+        reading = self._driver.gpus.get(gpu.address)
+        return reading.uuid if reading and reading.uuid != gpu.address else None
+
+    def fault(self, gpu: PciGpu) -> str | None:
+        if reading := self._driver.gpus.get(gpu.address):
+            return self._driver.fault(reading)
+        return f"it is bound to {gpu.driver or 'no driver'}; bind it to {DRIVER}"
+
+    def grant(self, devices: Mapping[str, PciGpu]) -> Grant:
+        readings = self._driver.gpus.values()
+        return containers.container_grant(self._settings, list(devices), readings, self._control)
+
+    def modules(self) -> ModuleMap:
+        return self._driver.modules()
+
+    async def close(self) -> None:
+        await self._driver.aclose()
+
+
+def open_runtime(settings: FabricManagerSettings, context: Context) -> Runtime:
+    match settings.runtime:
+        case "kata":
+            return Kata(settings, context)
+        case "kubevirt":
+            return KubeVirt(settings, context)
+        case "container":
+            return Container(settings, context)

@@ -1,0 +1,103 @@
+"""Surveys the GPUs on the NVIDIA driver, which may come and go."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from extender.plugin.backends.base import Backend, Context, Grant, Survey
+from extender.plugin.backends.nvidia import containers
+from extender.plugin.backends.nvidia.driver import DRIVER, Driver
+from extender.plugin.backends.nvidia.libnvml import FELL_OFF, Details, Reading
+from extender.plugin.backends.nvidia.problem import Problem
+from extender.plugin.backends.nvidia.sysfs import PciGpu, Sysfs
+from extender.plugin.backends.nvidia.worker import NoAnswer
+from extender.plugin.backends.nvml.islands import valid_sets
+from extender.plugin.backends.nvml.settings import NvmlSettings
+from extender.plugin.backends.nvml.wiring import Wiring
+from extender.records.topology import Device, Topology
+
+_UNREGISTERED = "it has not joined the NVSwitch fabric; Fabric Manager must run with FABRIC_MODE=0"
+
+
+class NvmlBackend(Backend):
+    def __init__(self, settings: NvmlSettings, context: Context) -> None:
+        self.tick = settings.tick
+        self._settings = settings
+        self._resource = context.resource or containers.RESOURCE
+        self._sysfs = Sysfs(settings.sys_root)
+        self._driver = Driver(settings, context.clock, hold=not settings.composable)
+        self._wiring = Wiring()
+        self._gpus: dict[str, Reading] = {}
+        self._control: list[str] = []
+        self._last = Survey(topology=None)
+
+    async def survey(self) -> Survey:
+        on_bus = await asyncio.to_thread(self._sysfs.gpus)
+        try:
+            await self._driver.poll(on_bus, detailed=bool(self._last.withheld))
+            gpus = self._driver.gpus
+        except Problem as problem:
+            # The driver unloads with its last GPU, so NVML failing is then no fault.
+            if isinstance(problem, NoAnswer) or any(self._should_serve(gpu) for gpu in on_bus):
+                return replace(self._last, blocked=str(problem))
+            gpus = {}
+        self._gpus = dict(sorted((self._fallen(gpus) | gpus).items()))
+        self._wiring.update(self._gpus, self._driver.details)
+        self._control = containers.control_nodes(self._settings.dev_root)
+        self._last = Survey(
+            topology=self._topology(on_bus),
+            withheld={gpu.uuid: why for gpu in self._gpus.values() if (why := self._fault(gpu))},
+            open=frozenset(gpu.uuid for gpu in self._gpus.values() if gpu.busy),
+        )
+        return self._last
+
+    def grant(self, devices: Sequence[str]) -> Grant:
+        gpus = self._gpus.values()
+        return containers.container_grant(self._settings, devices, gpus, self._control)
+
+    async def still_open(self, devices: Collection[str]) -> frozenset[str]:
+        return frozenset(await self._driver.busy()).intersection(devices)
+
+    async def close(self) -> None:
+        await self._driver.aclose()
+
+    def _should_serve(self, gpu: PciGpu) -> bool:
+        return gpu.driver == DRIVER or (gpu.driver is None and not self._settings.composable)
+
+    def _fallen(self, present: dict[str, Reading]) -> dict[str, Reading]:
+        """A card that is gone has been detached. A module of a baseboard cannot have been."""
+        return {
+            pci: gpu._replace(fault=FELL_OFF, busy=False)
+            for pci, gpu in self._gpus.items()
+            if pci not in present and self._wiring.on_switch(gpu.uuid)
+        }
+
+    def _fault(self, gpu: Reading) -> str | None:
+        if fault := self._driver.fault(gpu):
+            return fault
+        if not self._driver.details.get(gpu.uuid, Details()).registered:
+            return _UNREGISTERED
+        return self._wiring.fault(gpu.uuid)
+
+    def _topology(self, on_bus: Sequence[PciGpu]) -> Topology:
+        numa = {gpu.address: gpu.numa for gpu in on_bus}
+        modules = [gpu.module for gpu in self._gpus.values()]
+        devices = tuple(
+            Device(
+                id=gpu.uuid,
+                uuid=gpu.uuid if gpu.uuid != pci else None,
+                pci=pci,
+                numa=numa.get(pci),
+                # Cards in slots may all report the same id.
+                module=gpu.module if modules.count(gpu.module) == 1 else None,
+            )
+            for pci, gpu in self._gpus.items()
+        )
+        partitions, meshes = valid_sets(self._wiring.peers())
+        return Topology(
+            resource=self._resource, devices=devices, partitions=partitions, meshes=meshes
+        )
+
+
+def open_backend(settings: NvmlSettings, context: Context) -> NvmlBackend:
+    return NvmlBackend(settings, context)

@@ -1,0 +1,31 @@
+"""What any backend's survey says about the node."""
+
+from collections.abc import Iterator
+
+from extender.plugin.backends.base import Survey
+from extender.plugin.doctor.checks import Check, failed, failed_because, passed, warned
+
+_RETURNS = "remove the cause, and they return with no restart"
+
+
+def check_survey(survey: Survey, *, may_be_empty: bool) -> Iterator[Check]:
+    if survey.blocked or survey.topology is None:
+        yield failed_because("devices", survey.blocked or "the backend sees no hardware")
+        return
+    count, withheld = len(survey.topology.devices), len(survey.withheld)
+    if not count:
+        report = warned if may_be_empty else failed
+        yield report("devices", "the node has none", "check the driver, and the choice of backend")
+    elif withheld == count:
+        yield failed("devices", f"all {count} would be withheld", _RETURNS)
+    elif withheld:
+        yield warned("devices", f"{withheld} of {count} would be withheld", _RETURNS)
+    else:
+        sizes = {len(partition.devices) for partition in survey.topology.partitions}
+        sizes.update(size for mesh in survey.topology.meshes for size in mesh.sizes)
+        sets = ", ".join(map(str, sorted(sizes)))
+        yield passed("devices", f"{count} of {survey.topology.resource}, in sets of {sets}")
+    if survey.unavailable:
+        numbers = ", ".join(map(str, sorted(survey.unavailable)))
+        reasons = "; ".join(dict.fromkeys(survey.unavailable.values()))
+        yield warned("partitions", f"{numbers} cannot be used: {reasons}", _RETURNS)

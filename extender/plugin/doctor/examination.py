@@ -1,0 +1,95 @@
+"""Runs the checks that the chosen backend calls for, and the backend's own survey."""
+
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from extender.plugin.backends.base import Backend, Context, Survey
+from extender.plugin.backends.fabric_manager.backend import FabricManagerBackend
+from extender.plugin.daemon import open_backend
+from extender.plugin.doctor.checks import Check, failed_because
+from extender.plugin.doctor.containers import check_containers
+from extender.plugin.doctor.devices import check_survey
+from extender.plugin.doctor.fabric import check_map, check_service, check_state_dir
+from extender.plugin.doctor.kubelet import check_kubelet
+from extender.plugin.doctor.passthrough import check_cdi, check_passthrough
+from extender.plugin.settings import PluginSettings
+from extender.runtime.errors import UserError
+
+
+@dataclass
+class Examination:
+    checks: list[Check]
+    survey: Survey = field(default_factory=lambda: Survey(topology=None))
+
+    @property
+    def failures(self) -> int:
+        return sum(check.outcome == "failed" for check in self.checks)
+
+
+async def examine(settings: PluginSettings) -> Examination:
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            backend = _open_harmless(settings, Path(scratch))
+        except UserError as error:
+            examination = Examination([failed_because("backend", str(error))])
+        else:
+            try:
+                examination = await _examine_hardware(backend, settings)
+            finally:
+                await backend.close()
+    examination.checks += check_kubelet(settings.kubelet_dir)
+    return examination
+
+
+def _open_harmless(settings: PluginSettings, scratch: Path) -> Backend:
+    """What a survey would write goes to the scratch folder, and it switches nothing."""
+    for file in settings.state_dir.glob("*.json"):
+        with suppress(OSError):
+            shutil.copy(file, scratch)
+    harmless = {
+        "fabric_manager": settings.fabric_manager.model_copy(update={"cdi_dir": scratch / "cdi"}),
+        "ascend": settings.ascend.model_copy(update={"device_share": False}),
+    }
+    context = Context(
+        node_name=settings.node_name,
+        resource=settings.resource,
+        state_dir=scratch,
+        clock=time.time,
+        changed=lambda: None,
+    )
+    return open_backend(settings.model_copy(update=harmless), context)
+
+
+async def _examine_hardware(backend: Backend, settings: PluginSettings) -> Examination:
+    survey = await backend.survey()
+    may_be_empty = settings.backend == "nvml" and settings.nvml.composable
+    checks = []
+    if isinstance(backend, FabricManagerBackend):
+        checks = await _check_board(backend, survey, settings)
+    elif settings.backend == "nvml":
+        checks = await check_containers(settings.nvml, may_be_empty=may_be_empty)
+    said = {f"{check.detail}; {check.remedy}" for check in checks}
+    if survey.blocked not in said:
+        checks += check_survey(survey, may_be_empty=may_be_empty)
+    return Examination(checks, survey)
+
+
+async def _check_board(
+    backend: FabricManagerBackend, survey: Survey, settings: PluginSettings
+) -> list[Check]:
+    own = settings.fabric_manager
+    checks = await check_service(backend.fabric, settings)
+    if backend.finding:
+        checks.append(check_map(backend.finding))
+    if own.runtime == "container":
+        checks += await check_containers(own, may_be_empty=False)
+    else:
+        checks += check_passthrough(own)
+    if own.runtime == "kata" and (topology := survey.topology):
+        nodes = {each.id: backend.grant([each.id]).device_nodes for each in topology.devices}
+        checks.append(check_cdi(own.cdi_dir, topology.resource, nodes))
+    return [*checks, check_state_dir(settings)]

@@ -1,0 +1,57 @@
+"""What virtual machines need: the IOMMU, vfio and, for Kata, CDI."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from extender.plugin.backends.fabric_manager.board import on_baseboard
+from extender.plugin.backends.nvidia import cdi, vfio
+from extender.plugin.backends.nvidia.settings import NvidiaSettings
+from extender.plugin.backends.nvidia.sysfs import VFIO_DRIVERS, Sysfs, read_line
+from extender.plugin.doctor.checks import Check, can_create_in, failed, passed, warned
+
+
+def check_passthrough(settings: NvidiaSettings) -> Iterator[Check]:
+    if not (gpus := on_baseboard(Sysfs(settings.sys_root).gpus())):
+        return
+    if any(gpu.group is None for gpu in gpus):
+        yield failed(
+            "IOMMU",
+            "the GPUs have no IOMMU groups",
+            "enable VT-d or AMD-Vi in firmware, and on Intel boot with intel_iommu=on",
+        )
+    elif len({gpu.group for gpu in gpus}) < len(gpus):
+        yield failed("IOMMU", "some GPUs share an IOMMU group", "enable ACS in firmware")
+    else:
+        iommufd = (settings.dev_root / Path(vfio.IOMMUFD).name).exists()
+        yield passed("IOMMU", f"a group for each GPU, through {'iommufd' if iommufd else 'vfio'}")
+    if unbound := [gpu.address for gpu in gpus if gpu.driver not in VFIO_DRIVERS]:
+        yield failed(
+            "vfio-pci",
+            f"{', '.join(unbound)} are on another driver, or on none",
+            "run driverctl set-override ADDRESS vfio-pci, or set runtime to container",
+        )
+    else:
+        yield passed("vfio-pci", f"it has all {len(gpus)} GPUs")
+    yield _check_processes(settings.proc_root)
+
+
+def check_cdi(folder: Path, kind: str, nodes: Mapping[str, Sequence[str]]) -> Check:
+    if not can_create_in(folder):
+        return failed("CDI", f"cannot write to {folder}", "run as root, or correct cdi_dir")
+    others = cdi.defined_by_others(folder, kind)
+    if wrong := sorted(cdi.misdefined(others, nodes)):
+        stale = others[wrong[0]].file
+        return failed("CDI", f"{stale} gives {kind}={wrong[0]} another GPU", "delete that file")
+    return passed("CDI", f"the spec for {kind} can be written to {folder}")
+
+
+def _check_processes(proc_root: Path) -> Check:
+    """Only the host's own PID namespace has the kernel's threads."""
+    if read_line(proc_root / "2/comm") == "kthreadd" and os.access(proc_root / "1/fd", os.R_OK):
+        return passed("processes", f"{proc_root} shows which GPUs are open")
+    return warned(
+        "processes",
+        f"{proc_root} does not show the host's processes, so a VM that outlives its pod is missed",
+        "run as root with hostPID, or mount the host's /proc and set proc_root",
+    )
