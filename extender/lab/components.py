@@ -29,6 +29,15 @@ def shipped_scheduler_config() -> Json:
     return config
 
 
+def _under_host_name(name: str) -> list[str]:
+    """Starts a command in a UTS namespace of its own, as a pod has. It needs no root."""
+    rename = (
+        "import os, socket, sys; "
+        "socket.sethostname(sys.argv[1]); os.execv(sys.argv[2], sys.argv[2:])"
+    )
+    return ["unshare", "--user", "--map-root-user", "--uts", sys.executable, "-c", rename, name]
+
+
 class Components(Cluster):
     """Leaving its `with` block kills what it started and wipes the control plane.
 
@@ -119,15 +128,22 @@ class Components(Cluster):
         edit: ConfigEdit | None = None,
         flags: Sequence[str] = (),
         via: FaultProxy | None = None,
+        host_name: str | None = None,
         wait: bool = True,
     ) -> Process:
-        """kube-scheduler with the shipped configuration, which `edit` may change in place."""
+        """kube-scheduler with the shipped configuration, which `edit` may change in place.
+
+        It signs its lease with the host's name, so each of two replicas needs a `host_name`.
+        """
         config = shipped_scheduler_config()
         config["extenders"][0]["urlPrefix"] = (
             extender if isinstance(extender, str) else extender.url
         )
         kubeconfig = self.write_kubeconfig(self.credentials.scheduler(), via)
-        return self._start_scheduler("scheduler", config, kubeconfig, edit, flags, wait)
+        launcher = _under_host_name(host_name) if host_name else []
+        return self._start_scheduler(
+            "scheduler", config, kubeconfig, edit, flags, wait=wait, launcher=launcher
+        )
 
     def start_stock_scheduler(
         self, *, edit: ConfigEdit | None = None, flags: Sequence[str] = (), wait: bool = True
@@ -139,7 +155,9 @@ class Components(Cluster):
             "leaderElection": {"leaderElect": False},
             "clientConnection": {},
         }
-        return self._start_scheduler("stock-scheduler", config, self.kubeconfig, edit, flags, wait)
+        return self._start_scheduler(
+            "stock-scheduler", config, self.kubeconfig, edit, flags, wait=wait
+        )
 
     def start_controllers(self, *controllers: str, flags: Sequence[str] = ()) -> Process:
         """kube-controller-manager with only these, such as "deployment" and "replicaset"."""
@@ -169,9 +187,10 @@ class Components(Cluster):
         if backend == "file":
             self.topology_file(node).write_text(json.dumps(topology or topologies.h100()))
             command += ["--topology", str(self.topology_file(node))]
+        settings = {"state_dir": str(self.folder / f"state-{node}"), **(settings or {})}
         variables = {
             f"FABRICFIT_{key.upper()}": value if isinstance(value, str) else json.dumps(value)
-            for key, value in (settings or {}).items()
+            for key, value in settings.items()
         }
         env = variables | dict(env or {})
         return self.run(f"plugin-{node}", [*command, *flags], env=env, **options)
@@ -194,7 +213,7 @@ class Components(Cluster):
         kubeconfig: Path,
         edit: ConfigEdit | None,
         flags: Sequence[str],
-        wait: bool,
+        **options: Any,
     ) -> Process:
         config["clientConnection"]["kubeconfig"] = str(kubeconfig)
         if edit:
@@ -202,7 +221,7 @@ class Components(Cluster):
         flags = [f"--config={self._write_yaml(name, config)}", *flags]
         election = config["leaderElection"]
         if not election["leaderElect"]:
-            return self._start_component("kube-scheduler", name, flags, wait=wait)
+            return self._start_component("kube-scheduler", name, flags, **options)
         lease = "/apis/coordination.k8s.io/v1/namespaces/{resourceNamespace}/leases/{resourceName}"
         lease = lease.format_map(election)
 
@@ -216,7 +235,7 @@ class Components(Cluster):
             flags,
             prepare=drop_abandoned_lease,
             also_ready=lambda: self.api.find(lease),
-            wait=wait,
+            **options,
         )
         self._schedulers.append(scheduler)
         return scheduler
@@ -227,11 +246,13 @@ class Components(Cluster):
         name: str,
         flags: Sequence[str],
         also_ready: Callable[[], object] = lambda: True,
+        launcher: Sequence[str] = (),
         **options: Any,
     ) -> Process:
         port = free_port()
         url = f"https://127.0.0.1:{port}"
         command = [
+            *launcher,
             str(binaries.kubernetes_binary(program)),
             *self.plane.keys.serving_flags(port),
             "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
