@@ -8,18 +8,18 @@ from typing import NamedTuple
 from extender.core import explanation_remedies as remedies
 from extender.core.account import Account
 from extender.core.explanation_sets import NearSet, nearest_sets
+from extender.core.gangs_domains import Domains
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Closure, shape_of
+from extender.core.picture_census import Census, Closure, shape_of
 from extender.core.picture_nodes import HoldPicture
 from extender.core.picture_supply import counted, shortage
 from extender.core.picture_waits import (
     MAKING_ROOM,
     SCHEDULER,
     GangPicture,
+    Reasons,
     describe_gang,
     describe_hold,
-    gang_picture,
-    holds_for_pod,
 )
 from extender.core.pod import Pod
 from extender.core.refusal import Cause, gpus
@@ -87,11 +87,13 @@ def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> 
         notes=[pod.advice] if pod.advice else [],
         scheduler_says=pod.unschedulable,
     )
+    reasons = Reasons(Census().update(ledger), ledger, now)
     if pod.gang and pod.gang.key in ledger.gangs:
-        told.gang = gang_picture(ledger, pod.gang.key)
+        told.gang = reasons.gang(pod.gang.key)
     if told.state == "gated":
         told.remedies = [f"Whoever set {remedies.listed([*around.gates])} must remove it."]
     elif told.state == "waiting":
+        told.holds = reasons.holds(pod)
         _add_wait(told, ledger, pod, around, now)
     elif pod.node and pod.size and not pod.finished:
         _add_seat(told, ledger, pod, pod.node)
@@ -143,7 +145,6 @@ def _add_wait(
 ) -> None:
     allowed = [each for name, each in ledger.accounts.items() if name not in around.objections]
     if pod.size and not pod.demand.problem:
-        told.holds = holds_for_pod(ledger, pod, now)
         told.nearest = nearest_sets(allowed, pod, _NEAREST, now)
         told.nodes = _tallies(ledger, pod, around.objections)
     if pod.nominated:
@@ -194,7 +195,7 @@ def _own_fault(pod: Pod, around: Circumstances) -> _Finding | None:
 
 
 def _room_coming(told: Explanation) -> _Finding | None:
-    if not told.holds or (told.gang and not told.gang.held_sets):
+    if not told.holds:
         return None
     hold = told.holds[0]
     pods = remedies.listed(hold.staying + hold.leaving)
@@ -203,11 +204,13 @@ def _room_coming(told: Explanation) -> _Finding | None:
 
 
 def _gang_not_ready(gang: GangPicture | None) -> _Finding | None:
-    if gang is None or gang.state not in ("incomplete", "gated"):
+    if gang is None or gang.ready:
         return None
-    remedy = "Remove the members' scheduling gates."
-    if gang.missing:
-        remedy = f"Create the {counted(gang.missing, 'missing pod')}, or correct the gang's size."
+    remedy = {
+        "invalid": "Correct the gang's size on its pods.",
+        "gated": "Remove the members' scheduling gates.",
+        "incomplete": f"Create the {counted(gang.missing, 'missing pod')}, or correct the size.",
+    }[gang.state]
     return _Finding(Cause.GANG.value, describe_gang(gang), [remedy])
 
 
@@ -252,11 +255,16 @@ def _no_room_for_gang(
     if not pod.size:
         remedy = "Run `fabricfit explain` on a member that asks for GPUs."
         return _Finding(Cause.GANG.value, describe_gang(gang), [remedy])
-    needed = sum(each.waits and each.size == pod.size for each in ledger.gangs[gang.name].values())
-    room: Counter[str | None] = Counter()
-    for account in allowed:
-        if not gang.domains or account.node.domain in gang.domains:
-            room[account.node.domain] += _room(account, pod)
+    if gang.size is None:  # Perhaps fewer than all of its pods are enough.
+        return None
+    members = ledger.gangs[gang.name].values()
+    alike = gang.missing + sum(each.waits and each.size == pod.size for each in members)
+    needed = min(alike, gang.size - gang.bound)
+    room = {
+        domain.name: sum(_room(account, pod) for account in domain.accounts)
+        for domain in Domains(allowed, pod.demand.resource, island=lambda _: None).all
+        if not gang.domains or domain.name in gang.domains
+    }
     domain, most = max(room.items(), key=lambda each: each[1], default=(None, 0))
     if most >= needed:
         return None

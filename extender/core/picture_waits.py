@@ -1,9 +1,12 @@
 """The pods and gangs that wait, and why, as far as the ledger can tell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from extender.core.gangs_holds import GangHold, holds_by_gang
 from extender.core.ledger import Ledger
-from extender.core.marks import claim_keys, gang_key
+from extender.core.marks import claim_keys
 from extender.core.picture_census import Census
 from extender.core.picture_nodes import HoldPicture, hold_picture
 from extender.core.picture_supply import Shortage, counted, shortage
@@ -23,11 +26,21 @@ class GangPicture:
     waiting: int
     held_sets: int
     domains: list[str]  # Where its bound members and its held sets are.
-    state: str  # placed, incomplete, gated, held or waiting.
+    state: str  # placed, held, waiting, incomplete, gated or invalid.
 
     @property
     def missing(self) -> int:
         return max(0, (self.size or 0) - self.members)
+
+    @property
+    def needed(self) -> int:
+        """How many pods must find room at once."""
+        return self.waiting + self.missing
+
+    @property
+    def ready(self) -> bool:
+        """Whether room is all that it could lack."""
+        return self.state not in ("incomplete", "gated", "invalid")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,43 +56,41 @@ class WaitingPod:
     scheduler_says: str | None
 
 
-def gang_picture(ledger: Ledger, key: str) -> GangPicture:
+def gang_picture(ledger: Ledger, key: str, holds: Sequence[GangHold]) -> GangPicture:
     members = [pod for pod in ledger.gangs[key].values() if not pod.terminating]
     gangs = [pod.gang for pod in ledger.gangs[key].values() if pod.gang]
-    size = max((gang.size for gang in gangs if gang.size), default=None)
+    size = max((gang.size for gang in gangs if gang.size is not None), default=None)
     bound = [pod.node for pod in members if pod.node]
-    waiting = sum(pod.waits for pod in members)
-    held = [account.node.name for account, _ in ledger.holds_for(gang_key(key))]
-    nodes = (ledger.nodes.get(name) for name in {*bound, *held})
-    domains = sorted({node.domain for node in nodes if node and node.domain})
-    if held:
-        state = "held"
-    elif size and len(members) < size:
-        state = "incomplete"
-    elif any(pod.gated for pod in members):
-        state = "gated"
-    else:
-        state = "waiting" if waiting else "placed"
-    source = gangs[0].source
+    nodes = (ledger.nodes.get(name) for name in {*bound, *(held.node for held in holds)})
     return GangPicture(
-        key, source, size, len(members), len(bound), waiting, len(held), domains, state
+        name=key,
+        source=gangs[0].source,
+        size=size or None,
+        members=len(members),
+        bound=len(bound),
+        waiting=sum(pod.waits for pod in members),
+        held_sets=len(holds),
+        domains=sorted({node.domain for node in nodes if node and node.domain}),
+        state="held" if holds else _gang_state(members, size),
     )
+
+
+def _gang_state(members: Sequence[Pod], size: int | None) -> str:
+    if all(pod.node for pod in members):
+        return "placed"
+    if size == 0:
+        return "invalid"
+    if any(pod.gated for pod in members):
+        return "gated"
+    # A leader's workers may not be created until it runs, so it does not wait for them.
+    lone_leader = len(members) == 1 and members[0].gang and members[0].gang.leader
+    return "incomplete" if size and len(members) < size and not lone_leader else "waiting"
 
 
 def waiting_gangs(ledger: Ledger) -> set[str]:
     if not ledger.gangs:
         return set()
     return {pod.gang.key for pod in ledger.pending.values() if pod.gang}
-
-
-def holds_for_pod(ledger: Ledger, pod: Pod, now: float) -> list[HoldPicture]:
-    """The sets that this pod may take when they are clear."""
-    return [
-        hold_picture(account, hold, now)
-        for key in claim_keys(pod)
-        for account, hold in ledger.holds_for(key)
-        if len(hold.devices) == pod.size and account.layout.resource == pod.demand.resource
-    ]
 
 
 def describe_hold(hold: HoldPicture) -> str:
@@ -94,11 +105,11 @@ def describe_hold(hold: HoldPicture) -> str:
 
 
 def describe_gang(gang: GangPicture) -> str:
-    if gang.missing:
-        return f"its gang {gang.name} has {gang.members} of its {gang.size} pods"
-    if gang.state == "gated":
-        return f"a member of its gang {gang.name} has a scheduling gate"
-    return f"its gang {gang.name} needs room for {counted(gang.waiting, 'pod')} at once"
+    return {
+        "invalid": f"the size of its gang {gang.name} is not a positive whole number",
+        "gated": f"a member of its gang {gang.name} has a scheduling gate",
+        "incomplete": f"its gang {gang.name} has {gang.members} of its {gang.size} pods",
+    }.get(gang.state, f"its gang {gang.name} needs room for {counted(gang.needed, 'pod')} at once")
 
 
 class Reasons:
@@ -123,8 +134,26 @@ class Reasons:
 
     def gang(self, key: str) -> GangPicture:
         if key not in self._gangs:
-            self._gangs[key] = gang_picture(self._ledger, key)
+            self._gangs[key] = gang_picture(self._ledger, key, self._gang_holds.get(key, ()))
         return self._gangs[key]
+
+    def holds(self, pod: Pod) -> list[HoldPicture]:
+        """The sets that this pod may take when they are clear."""
+        keys, ledger = claim_keys(pod), self._ledger
+        if pod.gang:  # With those of a plan that is not yet open to its members.
+            own = self._gang_holds.get(pod.gang.key, ())
+            holds = [(ledger.accounts[each.node], each.hold) for each in own if each.key in keys]
+        else:
+            holds = [found for key in keys for found in ledger.holds_for(key)]
+        return [
+            hold_picture(account, hold, self._now)
+            for account, hold in holds
+            if len(hold.devices) == pod.size and account.layout.resource == pod.demand.resource
+        ]
+
+    @cached_property
+    def _gang_holds(self) -> dict[str, list[GangHold]]:
+        return holds_by_gang(self._ledger)
 
     def _why(self, pod: Pod) -> tuple[str, str]:
         if pod.demand.problem:
@@ -132,9 +161,9 @@ class Reasons:
         if claim := self._ledger.claims.get(pod.uid):
             return SCHEDULER, f"it is being bound to {claim.node}"
         gang = self.gang(pod.gang.key) if pod.gang else None
-        if (not gang or gang.held_sets) and (holds := holds_for_pod(self._ledger, pod, self._now)):
+        if holds := self.holds(pod):
             return MAKING_ROOM, describe_hold(holds[0])
-        if gang and gang.state in ("incomplete", "gated"):
+        if gang and not gang.ready:
             return Cause.GANG.value, describe_gang(gang)
         if short := self._shortage(pod.demand.resource, pod.size):
             return short.cause.value, short.text

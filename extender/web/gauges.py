@@ -15,7 +15,7 @@ from extender.core.picture_waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"
-_WHYS = ("preemption", "starvation", "gang", "defrag")
+_WHYS = ("preemption", "lookahead", "starvation", "gang", "defrag")
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -132,7 +132,7 @@ def _marks(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
     for name in ledger.marked:
         account = ledger.accounts[name]
         for restriction in account.restrictions:
-            sources[restriction.source] += 1
+            sources[restriction.source.partition(":")[0]] += 1  # What follows is a name.
         for hold in account.holds:
             why = hold.why if hold.why in _WHYS else OTHER
             holds[why] += 1

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
-from extender.core.marks import Restriction, gang_key
+from extender.core.gangs_holds import staged_hold
+from extender.core.marks import Restriction
 from extender.core.seating import find_seat
 from extender.lab import container, h100
 from tests.doubles.pictured import NOW, World, gang_of, scattered, withholding
@@ -15,6 +16,11 @@ MESH = {
     "resource": "nvidia.com/pgpu",
     "devices": [{"id": str(number)} for number in range(8)],
     "meshes": [{"cells": [[str(number)] for number in range(8)], "sizes": [1, 2, 3, 4]}],
+}
+
+LEADER_OF_THREE = {
+    f"leaderworkerset.sigs.k8s.io/{key}": value
+    for key, value in {"name": "s", "group-index": "0", "worker-index": "0", "size": "3"}.items()
 }
 
 
@@ -85,6 +91,8 @@ def test_the_idle_set_that_the_summary_speaks_of_is_named_even_if_others_are_nea
         ({"gpus": 1, "says": "Insufficient cpu"}, "scheduler", "scheduler's message"),
         ({"gpus": 1}, "scheduler", "is running"),
         ({"gpus": 1, "annotations": gang_of("g", 3)}, "gang", "Create the 2 missing pods"),
+        ({"gpus": 1, "annotations": gang_of("g", "two")}, "gang", "Correct the gang's size"),
+        ({"gpus": 8, "labels": LEADER_OF_THREE}, "gang", "Free 2 more sets"),
     ],
 )
 def test_a_pod_that_waits_beside_an_idle_node_learns_what_to_change(options, cause, remedy):
@@ -193,7 +201,7 @@ def test_a_replacement_member_is_judged_by_its_gangs_own_domain():
 def test_a_gang_whose_nodes_are_changing_hears_what_it_waits_for():
     world = one_node()
     world.member("p", 8, "g", 1)
-    world.hold("a", "01234567", "g", "gang", gang_key(world.ledger.pods["uid-p"].gang.key))
+    world.ledger.mark("a", staged_hold("default/g", "uid-p", (*"01234567",), NOW + 60))
     world.ledger.mark("a", Restriction(source="nvlink", blocked="its interfaces are attaching"))
     assert told(world).cause == "making_room"
     assert told(world).summary.endswith("its interfaces are attaching")

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.core.marks import Restriction, gang_key
+from extender.core.gangs_holds import gang_hold
+from extender.core.marks import Restriction
 from extender.core.picture import Query, picture
 from extender.core.picture_census import Census
 from extender.core.picture_groups import arrange
@@ -103,10 +104,10 @@ def test_gangs_that_wait_come_first_and_each_says_how_far_it_is():
     world = World()
     world.node("a", domain="rack-1")
     world.node("b", domain="rack-2")
-    world.running("done-0", "a", "01", annotations=gang_of("done", 1))
+    world.running("done-0", "a", "01", annotations=gang_of("done", 2))
     world.member("few-0", 2, "few", 3)
     world.member("kept-0", 8, "kept", 1)
-    world.hold("b", "01234567", "kept", "gang", gang_key(world.ledger.pods["uid-kept-0"].gang.key))
+    world.ledger.mark("b", gang_hold("default/kept", "uid-kept-0", (*"01234567",), NOW + 60))
     assert [(gang.state, gang.members, gang.domains) for gang in look(world).gangs.items] == [
         ("incomplete", 1, []),
         ("held", 1, ["rack-2"]),

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from extender.lab import binaries, h100, pod
-from tests.doubles.pictured import withholding
+from tests.doubles.pictured import gang_of, withholding
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -64,11 +64,32 @@ def test_a_withheld_chip_is_named_with_the_extenders_event_where_the_scheduler_o
     lab.start_fabricfit()
     lab.create_pod("whole", 8)
     lab.wait_refused("whole", "Insufficient")
-    event = lab.wait_event("whole", "withheld")
+    event = lab.wait_event("whole", "Xid 79")
     told = document(lab, "explain", "default/whole")
     assert (told["cause"], told["nearest"][0]["withheld"]) == ("withheld", {"5": "Xid 79"})
     assert event["message"] in [each["message"] for each in told["events"]]
     assert "FailedScheduling" not in [each["reason"] for each in told["events"]]
+
+
+def test_a_preemptions_hold_and_victim_and_a_gang_that_does_not_fit_are_shown(lab):
+    lab.add_node("a", labels={"nvidia.com/gpu.clique": "rack-1"})
+    lab.add_node("b", labels={"nvidia.com/gpu.clique": "rack-2"})
+    occupy(lab, "a", "0", "45")
+    occupy(lab, "b", "01", "45")
+    lab.start_fabricfit()
+    lab.create_pod("urgent", 4, priority=10, nodeSelector={"kubernetes.io/hostname": "a"})
+    lab.wait_pod("a-0", lambda seen: "deletionTimestamp" in seen["metadata"], "be evicted")
+    lab.create_pods(pod(f"m{n}", 2, annotations=gang_of("moe", 3)) for n in range(3))
+    lab.wait_refused("m0", "room for 2")
+
+    fleet = document(lab, "status")
+    (hold,) = fleet["holds"]["items"]
+    assert (hold["node"], hold["why"], hold["leaving"]) == ("a", "preemption", ["default/a-0"])
+    assert {each["pod"]: each["cause"] for each in fleet["waiting"]["items"]} == {
+        "default/urgent": "making_room",
+        **{f"default/m{n}": "gang" for n in range(3)},
+    }
+    assert "the roomiest domain, rack-2, has 2" in document(lab, "explain", "m0")["summary"]
 
 
 def test_a_fleet_larger_than_a_page_of_the_api_stays_short_and_can_be_narrowed(lab):

@@ -54,6 +54,7 @@ def test_nothing_that_users_can_type_makes_the_series_grow_without_bound():
             world.node(name, h100(f"example.com/r{number}"), domain=name)
             world.hold(name, "0", name, why=f"why-{number}")
             world.ledger.mark(name, Restriction(source=f"source-{number}"))
+            world.ledger.mark(name, Restriction(source=f"gang:{name}"))
             world.pod(name, 65 + number)
         text = generate_latest(registry_of(world)).decode()
         assert "secret" not in text
