@@ -1,6 +1,8 @@
+from extender.scheduler.gangs.coordinator import Coordinator
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.state import Extender
 
 
 def attach(extender: Extender, settings: GangSettings) -> None:
-    pass
+    if settings.enabled:
+        extender.gang_gate = Coordinator(extender, settings)

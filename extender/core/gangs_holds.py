@@ -1,0 +1,71 @@
+"""The holds that keep a gang's sets.
+
+A plan is first *staged*: its holds have keys that no pod matches. Only once all of them are stored
+do they get their members' keys. So no member can bind on a plan that a crash would cut in half.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from extender.core.account import Account
+from extender.core.ledger import Ledger
+from extender.core.marks import Hold, gang_key
+
+WHY = "gang"
+
+_HOLDER = "gang "
+_STAGED = "staged:"
+
+
+class GangHold(NamedTuple):
+    node: str
+    hold: Hold
+
+    @property
+    def is_staged(self) -> bool:
+        return self.hold.key.startswith(_STAGED)
+
+    @property
+    def key(self) -> str:
+        """A member's UID, or the gang's key for a member that is yet to come."""
+        return self.hold.key.removeprefix(_STAGED)
+
+    def opened(self, deadline: float) -> Hold:
+        return replace(self.hold, key=self.key, deadline=deadline)
+
+
+def gang_hold(gang: str, key: str, devices: tuple[str, ...], deadline: float) -> Hold:
+    return Hold(key=key, devices=devices, holder=_HOLDER + gang, why=WHY, deadline=deadline)
+
+
+def staged_hold(gang: str, key: str, devices: tuple[str, ...], deadline: float) -> Hold:
+    return gang_hold(gang, _STAGED + key, devices, deadline)
+
+
+def gang_of(hold: Hold) -> str | None:
+    return hold.holder.removeprefix(_HOLDER) if hold.why == WHY else None
+
+
+def holds_by_gang(ledger: Ledger) -> dict[str, list[GangHold]]:
+    found: dict[str, list[GangHold]] = {}
+    for account, hold in ledger.holds():
+        if gang := gang_of(hold):
+            found.setdefault(gang, []).append(GangHold(account.node.name, hold))
+    return found
+
+
+def is_stored(ledger: Ledger, held: GangHold) -> bool:
+    return held.hold.identity not in ledger.edits.get(held.node, {})
+
+
+def drop_holds(ledger: Ledger, holds: Iterable[GangHold]) -> None:
+    for node, hold in holds:
+        ledger.unmark(node, hold)
+
+
+def without_own_marks(account: Account, gang: str) -> Account:
+    """The node as one gang sees it: what is kept for that gang is free."""
+    holds = [hold for hold in account.holds if gang_of(hold) != gang]
+    restrictions = [each for each in account.restrictions if each.source != gang_key(gang)]
+    return Account(account.node, account.claims, [*holds, *restrictions])

@@ -1,0 +1,161 @@
+"""Makes a gang's plan from the ledger and the scheduler's offers, and checks it afterwards."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from extender.core.account import Account
+from extender.core.gangs import MayShare, Member, Plan, Seater
+from extender.core.gangs_domains import Domain, Domains, link_of
+from extender.core.gangs_holds import GangHold, without_own_marks
+from extender.core.gangs_roll import Roll
+from extender.core.marks import gang_key
+from extender.core.pod import Pod
+from extender.scheduler.gangs.cases import Case, State, Wait
+from extender.scheduler.gangs.fabric import Fabric, Scope
+from extender.scheduler.state import Extender
+
+
+class Planner:
+    def __init__(self, extender: Extender, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self._extender, self._ledger = extender, extender.ledger
+        self._domains: dict[str, Domains] = {}
+        self._revision = -1
+
+    def start_pass(self) -> None:
+        self._domains.clear()  # The fabric may have changed even if the ledger has not.
+
+    def offer(self, case: Case, pod: Pod) -> Collection[str] | None:
+        """The nodes that last passed the scheduler's filters for a member, if that is known."""
+        attempt = self._extender.attempts.get(pod.uid)
+        if attempt is None or case.outdated.get(pod.uid) is attempt:
+            return None
+        return attempt.offer
+
+    def plan(
+        self, case: Case, holds: Sequence[GangHold], scope: Scope | None, may_share: MayShare
+    ) -> Plan:
+        """Seats every member that has an offer, or else just those that the gang needs."""
+        roll = case.roll
+        members = [
+            Member(pod.uid, pod, offer) for pod in roll.waiting if (offer := self.offer(case, pod))
+        ]
+        if len(members) < roll.needed:
+            return Plan(None, [])
+        choices = [members, members[: roll.needed]] if len(members) > roll.needed else [members]
+        if leader := roll.lone_leader:
+            choices = [
+                members + [Member(gang_key(roll.key), leader, members[0].allowed)] * roll.missing
+            ]
+        case.sharing.rounds = math.ceil(roll.size / len(members[0].allowed or ()))
+        seater = Seater(self._ledger.placer, may_share, self._extender.clock())
+        domains = self._open_domains(roll, holds, scope)
+        for choice in choices:
+            if (plan := seater.plan(domains, choice)).complete:
+                break
+        return plan
+
+    def explain(
+        self, case: Case, holds: Sequence[GangHold], scope: Scope | None, plan: Plan
+    ) -> Wait:
+        """Why there is no plan, and what the roomiest domain offers."""
+        roll = case.roll
+        pods = roll.waiting[: roll.needed] + roll.waiting * (
+            roll.missing if roll.lone_leader else 0
+        )
+        unoffered = [pod for pod in roll.waiting if not self.offer(case, pod)]
+        if len(roll.waiting) - len(unoffered) < roll.needed:
+            # The scheduler never calls filter for a pod that its own filters reject everywhere.
+            seater = Seater(self._ledger.placer, case.sharing.perhaps, self._extender.clock())
+            anywhere = [Member(pod.uid, pod, None) for pod in pods]
+            plan = seater.plan(self._open_domains(roll, holds, scope), anywhere)
+            if plan.complete:
+                text = f"waits because kube-scheduler finds no node for its pod {unoffered[0].name}"
+                return Wait(State.NO_ROOM, text)
+        wanted = "1 pod" if len(pods) == 1 else f"{len(pods)} pods at once"
+        text = f"needs room for {wanted}{self._what_is_offered(roll, plan)}"
+        return Wait(State.NO_ROOM, f"{text}; {scope.note}" if scope else text)
+
+    def covers(self, case: Case, holds: Sequence[GangHold], scope: Scope | None) -> bool:
+        """Whether these holds still seat the gang."""
+        roll = case.roll
+        usable = [held for held in holds if self._is_usable(roll, held, scope)]
+        nodes = {held.node for held in usable} | {roll.anchor or ""} & self._ledger.nodes.keys()
+        links = {link_of(self._ledger.nodes[name], self.fabric.island) for name in nodes}
+        if len(links) > 1 and not (scope and scope.settled):
+            return False
+        own = {held.key: held for held in usable}
+        spare = [held for held in usable if held.key == gang_key(roll.key)]
+        promised = {held.key for held in holds}
+        seated = 0
+        for pod in roll.waiting:
+            offer = self.offer(case, pod)
+            for held in [own[pod.uid]] if pod.uid in own else spare:
+                if len(held.hold.devices) == pod.size and (offer is None or held.node in offer):
+                    spare = [each for each in spare if each is not held]
+                    seated += 1
+                    break
+            else:
+                if pod.uid in promised:
+                    return False
+        return seated >= roll.needed and (not roll.lone_leader or len(spare) >= roll.missing)
+
+    def would_fit_without(self, roll: Roll, other: Roll) -> bool:
+        """Whether a gang that has started could be completed if another were gone."""
+        views = {
+            name: Account(
+                account.node,
+                {uid: claim for uid, claim in account.claims.items() if uid not in other.placed},
+                account.restrictions,
+            )
+            for name in other.placed.values()
+            if (account := self._ledger.accounts.get(name))
+        }
+        members = [Member(pod.uid, pod, None) for pod in roll.waiting[: roll.needed]]
+        seater = Seater(self._ledger.placer, lambda *_: True, self._extender.clock())
+        domains = self._domains_for(roll)
+        return (
+            seater.plan(domains.seen_by(views, roll.anchor, None), members).complete
+            and not seater.plan(domains.seen_by({}, roll.anchor, None), members).complete
+        )
+
+    def _is_usable(self, roll: Roll, held: GangHold, scope: Scope | None) -> bool:
+        if scope and held.node not in (scope.nodes or ()):
+            return False
+        view = without_own_marks(self._ledger.accounts[held.node], roll.key)
+        taken = view.layout.mask(held.hold.devices) & view.held
+        return view.is_clear(held.hold.devices) and not (taken or view.node.cordoned)
+
+    def _domains_for(self, roll: Roll) -> Domains:
+        if self._revision != self._ledger.revision:
+            self._revision = self._ledger.revision
+            self._domains.clear()
+        resource = roll.waiting[0].demand.resource
+        if resource not in self._domains:
+            accounts = self._ledger.accounts.values()
+            self._domains[resource] = Domains(accounts, resource, self.fabric.island)
+        return self._domains[resource]
+
+    def _open_domains(
+        self, roll: Roll, holds: Sequence[GangHold], scope: Scope | None
+    ) -> list[Domain]:
+        accounts = self._ledger.accounts
+        if scope and scope.settled:
+            nodes = sorted(accounts.keys() & (scope.nodes or ()))
+            views = [without_own_marks(accounts[name], roll.key) for name in nodes]
+            return [Domain("its logical partition", views)]
+        own = {held.node: without_own_marks(accounts[held.node], roll.key) for held in holds}
+        within = (scope.nodes or ()) if scope else None
+        return self._domains_for(roll).seen_by(own, roll.anchor, within)
+
+    def _what_is_offered(self, roll: Roll, plan: Plan) -> str:
+        domains, room = self._domains_for(roll), len(plan.places)
+        if roll.started:
+            home = domains.of.get(roll.anchor or "")
+            where = f" in its domain, {home.name}, which" if home and home.name else "; the fleet"
+            return f"{where} has room for {room}"
+        if plan.domain and plan.domain.name:
+            return f" in one domain; the largest, {plan.domain.name}, has room for {room}"
+        if plan.domain or not any(domain.name for domain in domains.all):
+            return f"; the fleet has room for {room}"
+        return " in one domain; the largest has room for 0"

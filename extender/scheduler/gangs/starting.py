@@ -1,0 +1,69 @@
+"""Opens a staged plan to its members, once nothing stands in the way of any of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from extender.core.gangs_holds import GangHold, drop_holds
+from extender.core.marks import is_pod_key
+from extender.core.pod import Pod
+from extender.scheduler.gangs.cases import Case, State, Wait
+from extender.scheduler.gangs.settings import GangSettings
+from extender.scheduler.gangs.telling import Teller
+from extender.scheduler.state import Extender
+
+_FRESH = 3.0  # An older offer may name a node that the scheduler would no longer pass.
+_PATIENCE = 15.0  # Longer than the scheduler's longest backoff.
+_STARTING = Wait(State.STARTING, "has room and is about to start")
+
+
+class Starter:
+    def __init__(self, extender: Extender, settings: GangSettings, teller: Teller) -> None:
+        self._extender, self._settings, self._teller = extender, settings, teller
+        self._ledger = extender.ledger
+        self._started = extender.metrics.counter("gang_starts", "Plans opened to their members")
+
+    def keep_waiting(self, case: Case, holds: Sequence[GangHold], doing: str) -> None:
+        """Renew the staged holds while the fabric works, since it has a deadline of its own."""
+        case.wait, case.asked_at = Wait(State.PREPARING, f"waits because {doing}"), None
+        now, timeout = self._extender.clock(), self._settings.hold_timeout
+        for held in holds:
+            if held.is_staged and held.hold.deadline - now < timeout / 2:
+                self._ledger.mark(held.node, replace(held.hold, deadline=now + timeout))
+
+    def start(self, case: Case, holds: Sequence[GangHold], stored: bool) -> None:
+        case.wait = _STARTING
+        staged = [held for held in holds if held.is_staged]
+        keys = {held.key for held in staged}
+        members = [pod for pod in case.roll.waiting if pod.uid in keys]
+        if staged and self._offers_are_fresh(case, members, staged) and stored:
+            self._open(case, members, staged)
+
+    def _offers_are_fresh(
+        self, case: Case, members: Sequence[Pod], staged: Sequence[GangHold]
+    ) -> bool:
+        attempts, now = self._extender.attempts, self._extender.clock()
+        oldest = (case.asked_at or now) - _FRESH
+        stale = [p for p in members if p.uid not in attempts or attempts[p.uid].at < oldest]
+        if case.asked_at is None:
+            case.asked_at = now
+            self._teller.requeue(stale)
+        elif stale and now - case.asked_at > _PATIENCE:
+            # The scheduler does not call us for a pod that its own filters reject everywhere.
+            case.outdated.update((pod.uid, attempts.get(pod.uid)) for pod in stale)
+            case.asked_at = None
+            drop_holds(self._ledger, staged)
+        return not stale
+
+    def _open(self, case: Case, members: Sequence[Pod], staged: Sequence[GangHold]) -> None:
+        settings, now = self._settings, self._extender.clock()
+        for held in staged:
+            timeout = settings.hold_timeout if is_pod_key(held.key) else settings.worker_timeout
+            self._ledger.unmark(*held)
+            self._ledger.mark(held.node, held.opened(now + timeout))
+        case.asked_at = None
+        self._started.inc()
+        domain = self._ledger.nodes[staged[0].node].domain
+        where = f" in domain {domain}" if domain else ""
+        message = f"The gang {case.roll.key} has sets for {len(staged)} of its pods{where}"
+        for pod in members:
+            self._extender.events.pod(pod, "GangPlaced", message, topic="gang")
