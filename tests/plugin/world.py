@@ -150,6 +150,10 @@ class World:
             annotations["fabricfit.io/assignment"] = json.dumps(record | {"devices": list(devices)})
         self.api.store(PODS, self.api.pods[name])
 
+    def assigned(self, name):
+        text = self.api.pods[name]["metadata"]["annotations"]["fabricfit.io/assignment"]
+        return "".join(json.loads(text)["devices"])
+
     def set_phase(self, name, phase):
         self.api.pods[name]["status"] = {"phase": phase}
         self.api.store(PODS, self.api.pods[name])
@@ -176,6 +180,9 @@ class World:
             if len(ids) < need.size:
                 taken = set(without).union(*self.given.values())
                 free = [d for d, healthy in self.health.items() if healthy and d not in taken]
+                if len(free + ids) < need.size:
+                    self.release(name)
+                    raise Refused("the kubelet has too few devices to ask the plugin")
                 advice = await self.agent.admission.prefer(need.size, free + ids, ids)
                 ids = list(dict.fromkeys([*ids, *(overrule or advice), *free]))[: need.size]
             await self._allocate(name, ids)

@@ -1,0 +1,86 @@
+"""What the plugin costs a node: time per container, idle processor time and memory.
+
+The real plugin runs with the file backend against the lab's API server and kubelet stand-in. Calls
+are timed at the kubelet's end, beside those of a plugin that only counts devices.
+"""
+
+import statistics
+import time
+from collections import defaultdict
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from extender.lab import ControlPlane, Lab, free_port, wait_for
+from extender.lab.standin.kubelet import Kubelet
+from extender.lab.standin.machine import Call
+from extender.lab.standin.plugins import Plugins
+
+PODS, RESTARTS, IDLE_SECONDS = 60, 10, 30
+PAIRS = ("01", "23", "45", "67")
+
+
+def per_container(lab: Lab, node: str, *, assigned: bool) -> list[float]:
+    """Milliseconds that the kubelet spent in calls to the plugin, for each one-container pod."""
+    spent: dict[str, float] = defaultdict(float)
+    untimed = Plugins.call
+
+    def timed(plugins: Plugins, resource: str, call: Call, *args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        reply = untimed(plugins, resource, call, *args, **kwargs)
+        spent[call.pod] += 1000 * (time.perf_counter() - began)
+        return reply
+
+    with patch.object(Plugins, "call", timed):
+        for number in range(PODS):
+            name = f"{node}-{'assigned' if assigned else 'direct'}-{number}"
+            lab.create_pod(name, 2)
+            lab.bind(name, node, PAIRS[number % 4] if assigned else None)
+            lab.wait_running(name)
+            lab.finish(name)
+            lab.force_delete(name)
+    return list(spent.values())
+
+
+def return_after_restart(kubelet: Kubelet) -> float:
+    """Milliseconds from the kubelet's start until the plugin's Register call."""
+    kubelet.stop()
+    time.sleep(0.2)
+    calls, began = len(kubelet.calls("Register")), time.perf_counter()
+    kubelet.start(plugin_first=False)
+    listening = time.perf_counter()
+    while len(kubelet.calls("Register")) == calls and time.perf_counter() - began < 60:
+        time.sleep(0.001)
+    took = 1000 * (time.perf_counter() - listening)
+    wait_for(lambda: any(kubelet.health().values()), "the devices")
+    return took
+
+
+def show(what: str, milliseconds: list[float]) -> None:
+    median, tail = statistics.median(milliseconds), statistics.quantiles(milliseconds, n=10)[-1]
+    print(f"{what:<48}{median:6.1f} ms median{tail:7.1f} ms at the 90th percentile")
+
+
+def main() -> None:
+    with ControlPlane() as plane, Lab(plane) as lab:
+        lab.start_counting_node("counting")
+        node = lab.start_node("hgx", flags=["--listen", f"127.0.0.1:{free_port()}"])
+        show("per container, counting plugin", per_container(lab, "counting", assigned=False))
+        show("per container, assigned pod", per_container(lab, "hgx", assigned=True))
+        show("per container, pod with no assignment", per_container(lab, "hgx", assigned=False))
+        restarts = [return_after_restart(node.kubelet) for _ in range(RESTARTS)]
+        show("from the kubelet's new socket to Register", restarts)
+
+        for pair in PAIRS:
+            lab.create_pod(f"resident-{pair}", 2)
+            lab.bind(f"resident-{pair}", "hgx", pair)
+            lab.wait_running(f"resident-{pair}")
+        process = psutil.Process(node.plugin.pid)
+        idle = process.cpu_percent(IDLE_SECONDS)
+        print(f"{'idle, with four running pods':<48}{idle:6.2f} % of a core")
+        print(f"{'resident memory':<48}{process.memory_info().rss / 2**20:6.0f} MiB")
+
+
+if __name__ == "__main__":
+    main()
