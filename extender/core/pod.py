@@ -67,6 +67,7 @@ class Pod:
     may_preempt: bool = True
     has_preferences: bool = False
     tolerations: tuple[Toleration, ...] = ()
+    node_rules: bytes | None = None  # Equal for equal selectors; None if other pods have a say.
     gated: bool = False
     unschedulable: str | None = None  # The scheduler's latest complaint.
     nominated: str | None = None

@@ -56,4 +56,4 @@ def diagnose(
     free = table.width - (used | withheld).bit_count()
     if free >= size:
         return Refusal(Cause.FRAGMENTED, f"{gpus(free)} free, but not as one partition", clearable)
-    return Refusal(Cause.FULL, f"only {gpus(free)} free", clearable)
+    return Refusal(Cause.FULL, f"only {gpus(free)} free" if free else "no GPU is free", clearable)

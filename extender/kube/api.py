@@ -108,6 +108,12 @@ class Api:
                 raise
             return None
 
+    async def nominate(self, namespace: str, name: str, version: int, node: str) -> None:
+        """Tell kube-scheduler which node to try first, if the pod is still at this version."""
+        metadata = {"resourceVersion": str(version)}
+        patch = {"metadata": metadata, "status": {"nominatedNodeName": node}}
+        await self.call("PATCH", f"{pod_path(namespace, name)}/status", patch)
+
     async def bind(
         self, namespace: str, name: str, uid: str, version: int, node: str, annotations: Annotations
     ) -> None:

@@ -79,6 +79,10 @@ class ControlPlane:
         path.write_text(yaml.safe_dump(config))
         return path
 
+    def keep_what_exists(self) -> None:
+        """Spares the present objects from later wipes, for a fleet that is slow to build."""
+        self._first_keys = self._stored_keys()
+
     def wipe(self) -> None:
         """Deletes every object created since the start.
 
@@ -107,7 +111,7 @@ class ControlPlane:
         self._etcd_client = self._cleanup.enter_context(
             httpx.Client(base_url=self.etcd.url, timeout=PATIENCE, trust_env=False)
         )
-        self._first_keys = self._stored_keys()
+        self.keep_what_exists()
 
     def _run_etcd(self, program: Path) -> Process:
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))

@@ -5,6 +5,8 @@ from contextlib import suppress
 from sys import intern
 from typing import Any
 
+import orjson
+
 from extender.core.demand import Demand, read_demand
 from extender.core.pod import Job, Pod, Toleration
 from extender.core.units import parse_duration
@@ -85,6 +87,9 @@ def _add_scheduling(pod: Pod, spec: Mapping[str, Any]) -> None:
         for constraint in spec.get("topologySpreadConstraints") or ()
     )
     pod.tolerations = read_tolerations(spec)
+    affinity = spec.get("affinity") or {}
+    if affinity.keys() <= {"nodeAffinity"} and not spec.get("topologySpreadConstraints"):
+        pod.node_rules = orjson.dumps([spec.get("nodeSelector"), affinity])
 
 
 def read_tolerations(spec: Mapping[str, Any]) -> tuple[Toleration, ...]:

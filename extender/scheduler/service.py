@@ -15,6 +15,7 @@ from extender.scheduler.advising import Adviser
 from extender.scheduler.binding import Binder
 from extender.scheduler.keeping import Keeper
 from extender.scheduler.leadership import NOT_LEADING
+from extender.scheduler.nominating import Nominator
 from extender.scheduler.resting import Rester
 from extender.scheduler.stalls import StallWatch
 from extender.scheduler.state import Extender, TryAgain
@@ -33,6 +34,7 @@ class Service:
     def __init__(self, extender: Extender) -> None:
         self.extender = extender
         self.binder = Binder(extender)
+        self.nominator = Nominator(extender)
         for duty in (Waker, Keeper, Tidier, Rester, StallWatch, Adviser):
             duty(extender)
         self._watchers: list[Watcher] = []

@@ -2,7 +2,7 @@
 
 import socket
 
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import RESOURCES
@@ -32,6 +32,10 @@ class SchedulerSettings(Section):
     """The node label whose whole value names an NVLink domain."""
     always_score: bool = False
     """Return every node that fits, so that other scoring plugins have a say for every pod."""
+    plan_ahead: bool = True
+    """Nominate nodes for a backlog of pods, which spares kube-scheduler its search."""
+    plan_ahead_from: PositiveInt = 400
+    """The number of nodes from which that search costs more than the nomination does."""
     reservation_timeout: Seconds = 30.0
     """How long a set stays reserved between filter and bind."""
     activation_deadline: Seconds = 300.0

@@ -12,6 +12,7 @@ class Verbs:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._extender = service.extender
+        self._nominator = service.nominator
         self._resources = service.extender.settings.resources
 
     async def filter(self, body: bytes) -> Json:
@@ -19,7 +20,11 @@ class Verbs:
         if request.pod is None:
             return wire.filter_reply(request, Verdict(request.names, {}))
         await self._service.admit()
-        verdict = filter_nodes(self._extender, request.pod, set(request.names))
+        offered = set(request.names)
+        self._nominator.learn(request.pod, offered)
+        verdict = filter_nodes(self._extender, request.pod, offered)
+        if self._nominator.give_way(verdict):
+            verdict = filter_nodes(self._extender, request.pod, offered)
         return wire.filter_reply(request, verdict)
 
     async def prioritize(self, body: bytes) -> list[Json]:

@@ -62,7 +62,7 @@ def test_a_reservation_that_is_never_bound_lapses_and_wakes_the_next_pod(lab, pr
     assert caller.passes("forgotten", "a") == ["a"]
     lab.create_pod("next", 8)
     lab.wait_bound("next", timeout=30)
-    assert "only 0 GPUs free" in caller.bind("forgotten", "a")
+    assert "no GPU is free" in caller.bind("forgotten", "a")
 
 
 @pytest.mark.report(4)
@@ -76,7 +76,7 @@ def test_a_bind_in_flight_keeps_its_set_past_every_timer(lab, proxy, threads):
         assert "no answer" in caller.bind("slow", "a")
         hold_true(lambda: caller.passes("other", "a") == [], "the set to stay promised", 2)
         assert late.land() == 201
-        assert "only 0 GPUs free" in caller.bind("other", "a")
+        assert "no GPU is free" in caller.bind("other", "a")
     assert caller.bind("slow", "a") == ""
     assert caller.passes("other", "a") == []
 

@@ -1,0 +1,177 @@
+"""Pods bound per second under the real kube-scheduler, from first creation to last binding.
+
+python -m benchmarks.throughput [--nodes 500 2000 5000] [--rounds 2] [--only fabricfit stock]
+
+The contestants take turns on one fleet of H100 nodes, each with a fresh scheduler. Every run is
+audited: no node may be overcommitted, and where sets are chosen, each must be valid and unshared.
+"""
+
+import argparse
+import random
+import statistics
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks import dra
+from benchmarks.bulk import create_all
+from extender.lab import ControlPlane, Lab, free_port, h100, is_valid_set, manifests, wait_for
+from extender.lab.api import Json
+from extender.lab.cluster import assignment_of
+
+SIZES = [1, 1, 1, 1, 2, 2, 4, 8]
+WARM_UP = 8
+
+
+class Entry(NamedTuple):
+    """A contestant that is up: how to write its pods, and to learn which GPUs they got."""
+
+    pod: Callable[[str, int], Json]
+    sets: Callable[[list[Json]], dict[str, list[str]]] | None = None
+
+
+def tune(config: Json, share: int) -> None:
+    """Lift the client's rate limit, which would otherwise hold everybody to 50 pods a second."""
+    config["clientConnection"] |= {"qps": 5000, "burst": 10_000}
+    config["percentageOfNodesToScore"] = share
+
+
+def counted_pod(name: str, size: int) -> Json:
+    return manifests.pod(name, size, scheduler=manifests.STOCK_SCHEDULER)
+
+
+def stock(lab: Lab, nodes: list[str], sizes: dict[str, int], share: int = 100) -> Entry:
+    lab.start_stock_scheduler(edit=partial(tune, share=share))
+    return Entry(counted_pod)
+
+
+def idle_extender(lab: Lab, nodes: list[str], sizes: dict[str, int]) -> Entry:
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [sys.executable, "-m", "benchmarks.idle_extender", str(port)]
+    lab.run("idle-extender", command, ready=lambda: lab.api.answers(f"{url}/readyz"))
+
+    def edit(config: Json) -> None:
+        tune(config, 100)
+        config["extenders"] = [{"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": True}]
+
+    lab.start_stock_scheduler(edit=edit)
+    return Entry(counted_pod)
+
+
+def fabricfit(lab: Lab, nodes: list[str], sizes: dict[str, int], **settings: object) -> Entry:
+    def assigned(pods: list[Json]) -> dict[str, list[str]]:
+        return {pod["metadata"]["name"]: assignment_of(pod)["devices"] for pod in pods}
+
+    lab.start_fabricfit(settings)
+    return Entry(manifests.pod, assigned)
+
+
+def in_tree_dra(lab: Lab, nodes: list[str], sizes: dict[str, int], model: dra.Model) -> Entry:
+    """At its best: the smallest sample of nodes, no scoring, and claims made before the start."""
+
+    def edit(config: Json) -> None:
+        tune(config, 1)
+        unscored = {point: {"disabled": [{"name": "*"}]} for point in ("preScore", "score")}
+        config["profiles"] = [{"schedulerName": manifests.STOCK_SCHEDULER, "plugins": unscored}]
+
+    def claiming_pod(name: str, size: int) -> Json:
+        pod = counted_pod(name, 0)
+        pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimName": name}]
+        pod["spec"]["containers"][0]["resources"] = {"claims": [{"name": "gpus"}]}
+        return pod
+
+    def allocated(pods: list[Json]) -> dict[str, list[str]]:
+        return {c["metadata"]["name"]: dra.allocated(model, c) for c in lab.api.items(dra.CLAIMS)}
+
+    create_all(lab, dra.published(model, nodes))
+    create_all(lab, (dra.claim(model, name, size) for name, size in sizes.items()))
+    lab.start_stock_scheduler(edit=edit, flags=[dra.FEATURE_GATES])
+    return Entry(claiming_pod, allocated)
+
+
+CONTESTANTS: dict[str, Callable[[Lab, list[str], dict[str, int]], Entry]] = {
+    "fabricfit": fabricfit,
+    "stock": stock,
+    "fabricfit-unplanned": partial(fabricfit, plan_ahead=False),
+    "stock-sampling": partial(stock, share=0),
+    "idle-extender": idle_extender,
+    "dra-match-attribute": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE),
+    "dra-partitionable": partial(in_tree_dra, model=dra.PARTITIONABLE),
+}
+
+
+def audit(pods: list[Json], sizes: dict[str, int], entry: Entry) -> None:
+    node_of = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
+    load: Counter[str] = Counter()
+    for name, size in sizes.items():
+        load[node_of[name]] += size
+    faults = [f"{node} is overcommitted" for node, gpus in load.items() if gpus > 8]
+    owners: dict[tuple[str, str], str] = {}
+    for name, gpus in (entry.sets(pods) if entry.sets else {}).items():
+        if len(gpus) != sizes[name] or not is_valid_set(h100(), gpus):
+            faults.append(f"{name} has the invalid set {gpus}")
+        if any(owners.setdefault((node_of[name], gpu), name) != name for gpu in gpus):
+            faults.append(f"{name} shares a GPU")
+    if faults:
+        sys.exit(f"the audit failed: {faults[:5]}")
+
+
+def bind_all(lab: Lab, pods: list[Json]) -> float:
+    began = time.monotonic()
+    create_all(lab, pods)
+    wait_for(lambda: not lab.pods(fieldSelector="spec.nodeName=", limit=1), "the bindings", 900)
+    return time.monotonic() - began
+
+
+def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> float:
+    draw = random.Random(count)
+    sizes = {f"pod-{number}": draw.choice(SIZES) for number in range(WARM_UP + count)}
+    with Lab(plane) as lab:
+        entry = CONTESTANTS[contestant](lab, nodes, sizes)
+        pods = [entry.pod(name, size) for name, size in sizes.items()]
+        bind_all(lab, pods[:WARM_UP])
+        seconds = bind_all(lab, pods[WARM_UP:])
+        audit(lab.pods(), sizes, entry)
+    return count / seconds
+
+
+def measure(fleet: int, options: argparse.Namespace) -> dict[str, list[float]]:
+    rates = defaultdict(list)
+    with ControlPlane([dra.FEATURE_GATES]) as plane:
+        nodes = [f"hgx-{number}" for number in range(fleet)]
+        with Lab(plane) as lab:
+            create_all(lab, (manifests.node(name, h100()) for name in nodes))
+            plane.keep_what_exists()
+        for _ in range(options.rounds):
+            for contestant in options.only:
+                # DRA is slow enough that fewer pods show its rate, and they flatter it.
+                count = options.pods // 4 if contestant.startswith("dra") else options.pods
+                rates[contestant].append(race(plane, contestant, nodes, count))
+                print(f"  {fleet} nodes, {contestant}: {rates[contestant][-1]:.0f}/s", flush=True)
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--nodes", type=int, nargs="+", default=[500, 2000, 5000])
+    parser.add_argument("--pods", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
+    options = parser.parse_args()
+    if options.pods * statistics.mean(SIZES) > 0.9 * 8 * min(options.nodes):
+        parser.error("the pods would not all fit; ask for fewer pods or more nodes")
+    results = {fleet: measure(fleet, options) for fleet in options.nodes}
+    print(f"\n{'nodes':>5}  {'contestant':<20} {'pods/s':>6}  {options.only[0]} is")
+    for fleet, rates in results.items():
+        first = statistics.mean(rates[options.only[0]])
+        for contestant, runs in rates.items():
+            mean = statistics.mean(runs)
+            print(f"{fleet:>5}  {contestant:<20} {mean:>6.0f}  {first / mean:.2f} times as fast")
+
+
+if __name__ == "__main__":
+    main()

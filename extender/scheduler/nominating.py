@@ -1,0 +1,125 @@
+"""Plans a backlog ahead of kube-scheduler, to spare it a search of every node for each pod.
+
+The scheduler tries a pod's `status.nominatedNodeName` first and searches only if that node fails.
+Its filters and ours still run on that node, so a wrong guess costs time and nothing else.
+"""
+
+from collections.abc import Hashable
+
+from cachetools import TTLCache
+
+from extender.core import seating
+from extender.core.claims import Claim
+from extender.core.pod import Pod
+from extender.core.refusal import Cause
+from extender.kube.errors import ApiError
+from extender.runtime.loops import for_each
+from extender.scheduler.filtering import Verdict
+from extender.scheduler.state import Extender
+
+_BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
+_BATCH = 256
+_MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
+_WRITERS = 16
+_MEMORY = 15.0
+
+
+class Nominator:
+    def __init__(self, extender: Extender) -> None:
+        self._extender, self._ledger = extender, extender.ledger
+        self._plans: dict[str, Claim] = {}
+        # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
+        self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
+        self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
+        extender.every(1.0, self._plan, on_change=0.02)
+
+    def learn(self, pod: Pod, offered: set[str]) -> None:
+        """Note which nodes the scheduler allows for pods like this one."""
+        kind = _kind(pod)
+        if kind is None or pod.nominated or kind in self._shut or not self._is_worthwhile():
+            return
+        hosts = self._ledger.fleets[pod.demand.resource].hosts
+        unoffered = (hosts[name] for name in hosts.keys() - offered)
+        self._shut[kind] = {h.name for h in unoffered if h.board.best(h.busy, pod.size)}
+
+    def give_way(self, verdict: Verdict) -> bool:
+        """Free the planned sets if they may be why a pod was refused. True if there were any."""
+        crowded = (Cause.FULL, Cause.FRAGMENTED)
+        if not (self._plans and any(each.cause in crowded for each in verdict.refused.values())):
+            return False
+        for claim in self._plans.values():
+            if self._is_only_a_plan(claim):
+                self._ledger.abandon(claim)
+        self._plans.clear()
+        return True
+
+    def _is_worthwhile(self) -> bool:
+        settings = self._extender.settings
+        return (
+            settings.plan_ahead
+            and not settings.always_score
+            and len(self._ledger.pending) >= _BACKLOG
+            and len(self._ledger.nodes) >= settings.plan_ahead_from
+        )
+
+    def _is_only_a_plan(self, claim: Claim) -> bool:
+        """Filter replaces a plan with a reservation of its own."""
+        return self._ledger.reservations.get(claim.pod.uid) is claim
+
+    async def _plan(self) -> None:
+        self._drop_stale_plans()
+        if not (self._shut and self._is_worthwhile()):
+            return
+        unplanned = [pod for pod in self._ledger.pending.values() if self._may_plan(pod)]
+        # The sort is stable, and leaves equals in order of arrival, as the scheduler's queue does.
+        unplanned.sort(key=lambda pod: -pod.priority)
+        batch = unplanned[: min(_BATCH, _MOST_PLANS - len(self._plans))]
+        allowed = {kind: self._allowed(pod) for kind, pod in {_kind(p): p for p in batch}.items()}
+        await for_each(batch, lambda pod: self._nominate(pod, allowed[_kind(pod)]), _WRITERS)
+
+    def _drop_stale_plans(self) -> None:
+        for uid, claim in list(self._plans.items()):
+            pod = self._ledger.pending.get(uid)
+            if self._is_only_a_plan(claim) and (pod is None or pod.unschedulable):
+                self._ledger.abandon(claim)
+            if not self._is_only_a_plan(claim):
+                del self._plans[uid]
+
+    def _may_plan(self, pod: Pod) -> bool:
+        return (
+            not (pod.nominated or pod.unschedulable)
+            and pod.uid not in self._ledger.claims
+            and pod.uid not in self._extender.attempts
+            and self._extender.is_ours(pod)
+            and self._ledger.fleets[pod.demand.resource].fits(pod.size)
+            and _kind(pod) in self._shut
+        )
+
+    def _allowed(self, pod: Pod) -> set[str] | None:
+        shut = self._shut.get(_kind(pod))
+        return self._ledger.fleets[pod.demand.resource].hosts.keys() - shut if shut else None
+
+    async def _nominate(self, pod: Pod, allowed: set[str] | None) -> None:
+        ledger, now = self._ledger, self._extender.clock()
+        if ledger.pending.get(pod.uid) is not pod or not self._may_plan(pod):
+            return
+        seat = seating.find_seat(ledger, pod, allowed, now)
+        if seat is None:
+            return
+        claim = self._plans[pod.uid] = ledger.reserve(pod, *seat, now)
+        try:
+            await self._extender.api.nominate(pod.namespace, pod.name, pod.version, seat.node)
+        except ApiError as error:
+            if self._is_only_a_plan(claim):
+                ledger.abandon(claim)
+            if error.status not in (404, 409):  # Those mean that somebody got to the pod first.
+                raise
+        else:
+            self._nominations.inc()
+
+
+def _kind(pod: Pod) -> Hashable | None:
+    """What the pods have in common that the scheduler will allow on the same nodes."""
+    if pod.node_rules is None or pod.has_preferences or pod.gang or pod.demand.problem:
+        return None
+    return pod.demand.resource, pod.size, pod.node_rules, pod.tolerations

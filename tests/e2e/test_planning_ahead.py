@@ -1,0 +1,63 @@
+"""Nominating nodes for a backlog, under the real scheduler."""
+
+import random
+
+from extender.lab import h100, pod, wait_for
+from tests.e2e.verbs import Caller, assert_valid_and_exclusive, metric
+
+ON_ANY_FLEET = {"plan_ahead_from": 1}
+
+
+def nominated(lab):
+    return {
+        each["metadata"]["name"]: each["status"].get("nominatedNodeName") for each in lab.pods()
+    }
+
+
+def plan(lab, pods, *offered):
+    """Have a backlog planned before any scheduler runs, by asking about its first pod."""
+    extender = lab.start_extender(ON_ANY_FLEET | {"reservation_timeout": "1h"})
+    first, *rest = lab.create_pods(pods)
+
+    def all_planned():
+        Caller(lab, extender).filter(first, *offered)
+        return metric(extender, "fabricfit_nominations_total") == len(rest)
+
+    wait_for(all_planned, "the backlog to be planned")
+    return extender
+
+
+def test_a_planned_burst_still_fills_every_board_exactly(lab):
+    sizes = [1, 1, 2, 4] * 30 + [8] * 10
+    random.Random(1).shuffle(sizes)
+    lab.add_nodes(40)
+    extender = lab.start_extender(ON_ANY_FLEET)
+    lab.create_pods(pod(f"p{number}", size) for number, size in enumerate(sizes))
+    lab.start_scheduler(extender)
+    assert len(assert_valid_and_exclusive(lab.wait_all_bound(), h100())) == 40 * 8
+
+
+def test_plans_keep_to_the_nodes_that_the_scheduler_allowed_for_such_pods(lab):
+    nodes = lab.add_nodes(4)
+    plan(lab, [pod(f"p{number}", 1) for number in range(12)], *nodes[2:])
+    assert set(nominated(lab).values()) == {None, *nodes[2:]}
+
+
+def test_a_wrong_guess_only_falls_back_to_the_search(lab):
+    nodes = lab.add_nodes(4)
+    extender = plan(lab, [pod(f"p{number}", 1) for number in range(12)], *nodes)
+    guessed = set(nominated(lab).values()) - {None}
+    for node in guessed:
+        lab.api.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+    lab.start_scheduler(extender)
+    taken = assert_valid_and_exclusive(lab.wait_all_bound(), h100())
+    assert {node for node, _ in taken} == set(nodes) - guessed
+
+
+def test_plans_give_way_to_a_pod_that_the_scheduler_takes_first(lab):
+    lab.add_node("a")
+    extender = plan(lab, [pod(f"p{number}", 1) for number in range(8)], "a")
+    lab.create_pod("urgent", 4, priority=100)
+    caller = Caller(lab, extender)
+    assert caller.passes("urgent", "a") == ["a"]
+    assert caller.bind("urgent", "a") == ""
