@@ -44,8 +44,8 @@ class Guard:
         if withheld := sorted(devices & self.withheld.keys()):
             return f"device {withheld[0]} is withheld: {self.withheld[withheld[0]]}"
         for other in self.tenants:
-            if other is not tenant and other.given & devices:
-                return f"another pod has device {spell(other.given & devices)}"
+            if other is not tenant and other.in_hand & devices:
+                return f"another pod has device {spell(other.in_hand & devices)}"
         return None
 
     def broken_promise(self, tenant: Tenant, available: Ids) -> str | None:

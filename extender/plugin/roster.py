@@ -38,6 +38,11 @@ class Tenant:
     def devices(self) -> Ids:
         return self.given or (NOTHING if self.refused else self.promised)
 
+    @property
+    def in_hand(self) -> Ids:
+        """The devices that it has, as against those it is yet to get."""
+        return self.devices if self.pod.started else self.given
+
 
 def title_of(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata']['name']}"
@@ -101,11 +106,10 @@ class Roster:
         return True
 
     def restore(self, held: Mapping[str, Iterable[str]]) -> None:
-        """Believe what the previous plugin reported, until the kubelet can be asked."""
+        """The previous plugin's report outranks an annotation, but proves no allocation."""
         for uid, devices in held.items():
-            if (tenant := self.tenants.get(uid)) and not tenant.given:
-                self.give(tenant, frozenset(devices))
-                tenant.disputed = tenant.cleared = True
+            if tenant := self.tenants.get(uid):
+                tenant.promised, tenant.disputed = frozenset(devices), True
 
     def give(self, tenant: Tenant, devices: Ids) -> None:
         tenant.cleared &= devices == tenant.devices

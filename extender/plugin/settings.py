@@ -3,9 +3,9 @@
 import os
 import socket
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_args
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from extender.plugin.backends.ascend.settings import AscendSettings
 from extender.plugin.backends.fabric_manager.settings import FabricManagerSettings
@@ -38,12 +38,15 @@ class DampingSettings(Section):
     """How long a flapping device must stay well before it returns. Each fault doubles it."""
 
 
+BackendName = Literal["fabric-manager", "nvml", "ascend", "file"]
+
+
 def _this_node() -> str:
     return os.environ.get("NODE_NAME") or socket.gethostname().lower()
 
 
 class PluginSettings(Section):
-    backend: Literal["fabric-manager", "nvml", "ascend", "file"]
+    backend: BackendName
     """The kind of hardware."""
     node_name: str = Field(default_factory=_this_node, min_length=1)
     """This node's name in the cluster. By default $NODE_NAME, or else the host name."""
@@ -65,3 +68,12 @@ class PluginSettings(Section):
     fabric_manager: FabricManagerSettings = FabricManagerSettings()
     nvml: NvmlSettings = NvmlSettings()
     ascend: AscendSettings = AscendSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_backends(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "backend" not in given:
+            raise ValueError(
+                f"name the hardware with --backend: {', '.join(get_args(BackendName))}"
+            )
+        return given

@@ -25,13 +25,13 @@ class Usage:
 
 def read_usage(hardware: Hardware, roster: Roster, withheld: Collection[str]) -> Usage:
     """An assignment that Allocate would not honour asks for nothing."""
-    tenants = sorted(roster.tenants.values(), key=lambda t: (not t.given, t.seniority))
+    tenants = sorted(roster.tenants.values(), key=lambda t: (not t.in_hand, t.seniority))
     leftovers = list(roster.leftovers().values())
-    served = [t.given for t in tenants if t.given] + roster.strays + leftovers
+    served = [t.in_hand for t in tenants if t.in_hand] + roster.strays + leftovers
     ready, waiting = [], []
     taken = NOTHING.union(withheld, *served)
     for tenant in tenants:
-        if tenant.given or not tenant.devices & taken:
+        if tenant.in_hand or not tenant.devices & taken:
             (ready if tenant.cleared else waiting).append(tenant.devices)
             taken |= tenant.devices
 

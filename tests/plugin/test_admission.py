@@ -212,6 +212,19 @@ async def test_editing_a_running_pods_assignment_frees_nothing(edit, plugin_is_d
         assert world.held == {"pod": "01"}
 
 
+@virtual_time
+async def test_what_an_earlier_plugin_reported_does_not_get_a_pod_past_the_guard():
+    async with World() as world:
+        await world.run("running", "01")
+        world.bind("pod", "01")
+        await sleep(0.2)
+        world.assign("pod", "23")
+        await sleep(0.2)
+        await world.restart_plugin()
+        with pytest.raises(Refused, match="another pod has device 0, 1"):
+            await world.admit("pod", overrule="01")
+
+
 @pytest.mark.parametrize(
     ("ids", "complaint"),
     [("56", "not a valid set"), ("01", "another pod has device 0, 1"), ("23", "no valid set")],
