@@ -1,8 +1,9 @@
 """The filter and prioritize verbs. They read only the ledger, and write nothing to the API."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary, WeakMethod
 
 from extender.core import seating
 from extender.core.claims import Claim, Stage
@@ -12,10 +13,21 @@ from extender.core.refusal import Refusal
 from extender.scheduler.attempts import Attempt
 from extender.scheduler.state import Extender, TryAgain
 
+Lookout = Callable[[Pod, seating.Seat, Collection[str]], bool]
+"""Shown a pod's seat and the nodes on offer. True if it has just held a set against the pod."""
+
+_MOST_LOOKS = 8
+_lookouts: WeakKeyDictionary[Extender, WeakMethod[Lookout]] = WeakKeyDictionary()
+
 
 class Verdict(NamedTuple):
     passed: Collection[str]
     refused: Mapping[str, Refusal]
+
+
+def set_lookout(extender: Extender, lookout: Lookout) -> None:
+    """Have this method asked before each pod is seated, for as long as its object lives."""
+    _lookouts[extender] = WeakMethod(lookout)
 
 
 def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
@@ -63,13 +75,34 @@ def _passing(extender: Extender, pod: Pod, offered: set[str], *, holds_only: boo
     if holds_only:
         return []
     if pod.has_preferences or extender.settings.always_score:
-        tiers = ledger.fleets[pod.demand.resource].tiers(pod.size, offered)
-        if fitting := [host.name for _, hosts in tiers for host in hosts]:
+        fitting = _fitting(extender, pod, offered)
+        # Bind may choose on any of them, and a last few free sets are the ones at stake.
+        if len(fitting) <= _MOST_LOOKS:
+            fitting = [name for name in fitting if _harmless_seat(extender, pod, {name}, now)]
+        if fitting:
             return fitting + by_count
-    if seat := seating.open_seat(ledger, pod, offered, now):
+    if seat := _harmless_seat(extender, pod, offered, now):
         ledger.reserve(pod, *seat, now)
         return [seat.node, *by_count]
     return by_count
+
+
+def _fitting(extender: Extender, pod: Pod, offered: set[str]) -> list[str]:
+    tiers = extender.ledger.fleets[pod.demand.resource].tiers(pod.size, offered)
+    return [host.name for _, hosts in tiers for host in hosts]
+
+
+def _harmless_seat(
+    extender: Extender, pod: Pod, offered: set[str], now: float
+) -> seating.Seat | None:
+    """The best open seat, once the lookout has held what the pod would have spoiled."""
+    seat = seating.open_seat(extender.ledger, pod, offered, now)
+    lookout = known() if (known := _lookouts.get(extender)) else None
+    for _ in range(_MOST_LOOKS):
+        if not (seat and lookout and lookout(pod, seat, offered)):
+            break
+        seat = seating.open_seat(extender.ledger, pod, offered, now)
+    return seat
 
 
 def _already_placed(claim: Claim, offered: set[str]) -> Verdict:

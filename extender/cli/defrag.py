@@ -1,0 +1,112 @@
+"""`fabricfit defrag`: plan, and on request make, the fewest moves that free whole sets."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from extender.cli import options
+from extender.cli.defrag_applying import Applier
+from extender.cli.defrag_cluster import Cluster
+from extender.cli.defrag_planning import Planner, Request
+from extender.cli.defrag_report import Report
+from extender.core.room.defrag import COOLDOWN, MOVES_PER_HOUR
+from extender.core.units import format_duration, parse_duration
+from extender.kube.api import Api
+from extender.kube.credentials import Credentials
+from extender.kube.snapshot import Scope
+from extender.records.selector import Selector
+from extender.runtime.errors import UserError
+
+_MOST_SETS = 10_000
+_LONGEST = 365 * 86_400
+
+
+def defrag(
+    size: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1,
+            help="Free a set of this many GPUs; repeat it for more.",
+            show_default="a set for each pod that waits",
+        ),
+    ] = None,
+    count: Annotated[
+        int, typer.Option(min=1, max=_MOST_SETS, help="How many sets of each --size.")
+    ] = 1,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Evict the pods. Without it nothing is changed.")
+    ] = False,
+    resource: Annotated[
+        str | None, typer.Option(help="Only the nodes that offer this resource.")
+    ] = None,
+    max_moves: Annotated[
+        int, typer.Option(min=0, help="The most moves in an hour, counting earlier runs.")
+    ] = MOVES_PER_HOUR,
+    cooldown: Annotated[
+        str, typer.Option(help="How long a pod that was moved stays put.")
+    ] = format_duration(COOLDOWN),
+    hold: Annotated[
+        str, typer.Option(help="How long sets stay held, beyond the pods' grace period.")
+    ] = "10m",
+    node_selector: Annotated[
+        str,
+        typer.Option(envvar="FABRICFIT_NODE_SELECTOR", help="The managed nodes, as for serve."),
+    ] = "",
+    scheduler_names: Annotated[
+        str,
+        typer.Option(
+            envvar="FABRICFIT_SCHEDULER_NAMES", help="Whose waiting pods count, as for serve."
+        ),
+    ] = "fabricfit",
+    output: options.Output = options.Format.TEXT,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Show the fewest moves of movable pods that free whole sets, and with --apply make them."""
+    if count > 1 and not size:
+        raise UserError("--count needs a --size, as in --size 4 --count 2")
+    request = Request(
+        sizes=(size or []) * count,
+        resource=resource,
+        schedulers={name.strip("\"'[] ") for name in scheduler_names.split(",")},
+        moves_per_hour=max_moves,
+        cooldown=_duration("--cooldown", cooldown),
+        hold=_duration("--hold", hold),
+    )
+    scope = _scope(node_selector)
+
+    async def work(api: Api) -> tuple[Report, bool]:
+        cluster = await Cluster.read(api, scope, time.time())
+        proposal = Planner(cluster, request).propose()
+        if not apply:
+            return Report(cluster.ledger, proposal, None), False
+        applier = Applier(api, cluster, request, time.time)
+        moving = [freed for freed in proposal.plan.freed if freed.moves]
+        outcomes = {freed.wish.key: await applier.apply(freed) for freed in moving}
+        return Report(cluster.ledger, proposal, outcomes), any(outcomes.values())
+
+    report, failed = options.with_api(Credentials(kubeconfig, context), work)
+    if output is options.Format.JSON:
+        options.print_json(report.as_json())
+    else:
+        options.show(*report.parts())
+    if failed:
+        raise typer.Exit(1)
+
+
+def _duration(flag: str, text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise UserError(f"{flag}: {error}") from error
+    if seconds > _LONGEST:
+        raise UserError(f"{flag}: {text} is more than a year; give a shorter time")
+    return seconds
+
+
+def _scope(node_selector: str) -> Scope:
+    try:
+        return Scope(Selector.parse(node_selector))
+    except ValueError as error:
+        raise UserError(f"--node-selector: {error}") from error

@@ -1,0 +1,159 @@
+"""What a pod needs of a node apart from devices, read from the whole Pod object.
+
+This only narrows plans down. kube-scheduler's own filters still decide where a pod may run.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+from extender.core.node import Node
+from extender.core.pod import Pod, Toleration
+from extender.core.units import parse_quantity
+from extender.records.base import Json
+from extender.records.pods import read_tolerations
+from extender.records.selector import Selector
+
+Amounts = dict[str, int]
+"""Thousandths of each resource."""
+
+_HOSTNAME = "kubernetes.io/hostname"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Term(NamedTuple):
+    """One way for a node to qualify."""
+
+    labels: Selector
+    fields: Selector
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return self.labels.matches(labels) and self.fields.matches({"metadata.name": name})
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    uid: str
+    namespace: str
+    labels: Mapping[str, str]
+    requests: Amounts
+    terms: tuple[Term, ...]  # A node must match one of these, if there are any.
+    tolerations: tuple[Toleration, ...]
+    seeks: tuple[Selector, ...]  # Pods that it must be near.
+    shuns: tuple[Selector, ...]  # Pods that it must be apart from, or spread against.
+    ports: frozenset[int]  # On the host.
+    volume_claims: frozenset[str]
+    grace: float
+    reaches_beyond_node: bool  # Whether its fit depends on more than a node and the pods on it.
+
+    def clashes_with(self, other: "Footprint") -> bool:
+        """Whether the two may be unable to share a node, however large it is."""
+        return (
+            any(selector.matches(other.labels) for selector in self.shuns)
+            or any(selector.matches(self.labels) for selector in other.shuns)
+            or bool(self.ports & other.ports)
+        )
+
+
+def read_footprint(obj: Json) -> Footprint:
+    metadata, spec = obj["metadata"], obj["spec"]
+    affinity = spec.get("affinity") or {}
+    spreading = [
+        each
+        for each in spec.get("topologySpreadConstraints") or ()
+        if each.get("whenUnsatisfiable") == "DoNotSchedule"
+    ]
+    containers = [*(spec.get("initContainers") or ()), *spec["containers"]]
+    ports = (port.get("hostPort") for each in containers for port in each.get("ports") or ())
+    claims = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
+    seeking, shunning = _required(affinity, "podAffinity"), _required(affinity, "podAntiAffinity")
+    wide = any(term.get("topologyKey") != _HOSTNAME for term in shunning + spreading)
+    return Footprint(
+        uid=metadata["uid"],
+        namespace=metadata["namespace"],
+        labels=metadata.get("labels") or {},
+        requests=read_requests(spec),
+        terms=_node_terms(spec.get("nodeSelector") or {}, affinity.get("nodeAffinity") or {}),
+        tolerations=read_tolerations(spec),
+        seeks=_pod_selectors(seeking),
+        shuns=_pod_selectors(shunning + spreading),
+        ports=frozenset(filter(None, ports)),
+        volume_claims=frozenset(claim["claimName"] for claim in claims if claim),
+        grace=spec.get("terminationGracePeriodSeconds", 30),
+        reaches_beyond_node=bool(wide or seeking or spec.get("resourceClaims")),
+    )
+
+
+def read_amounts(quantities: Mapping[str, object] | None) -> Amounts:
+    return {
+        name: int(parse_quantity(value) / Fraction(1, 1000))
+        for name, value in (quantities or {}).items()
+    }
+
+
+def read_requests(spec: Json) -> Amounts:
+    """What the scheduler counts for a pod: the most that it needs at any stage, plus overhead."""
+    running: Amounts = {}
+    peak: Amounts = {}
+    for container in spec.get("initContainers") or ():
+        stage = total([running, _own_requests(container)])
+        if container.get("restartPolicy") == "Always":
+            running = stage
+        peak = _larger(peak, stage)
+    running = total([running, *map(_own_requests, spec["containers"])])
+    needed = _larger(peak, running) | _own_requests(spec)
+    return total([needed, read_amounts(spec.get("overhead")), read_amounts({"pods": 1})])
+
+
+def read_terms(node_selector: Json) -> tuple[Term, ...]:
+    return tuple(
+        Term(
+            Selector.from_object(term),
+            Selector.from_object({"matchExpressions": term.get("matchFields")}),
+        )
+        for term in node_selector.get("nodeSelectorTerms") or ()
+    )
+
+
+def total(amounts: Iterable[Amounts]) -> Amounts:
+    sums: Amounts = {}
+    for each in amounts:
+        for name, amount in each.items():
+            sums[name] = sums.get(name, 0) + amount
+    return sums
+
+
+def welcomes(node: Node, pod: Pod | Footprint) -> bool:
+    """Whether the node is uncordoned, and the pod tolerates the taints that would keep it off."""
+    return not node.cordoned and all(
+        taint.effect == "PreferNoSchedule" or any(each.covers(taint) for each in pod.tolerations)
+        for taint in node.taints
+    )
+
+
+def _own_requests(holder: Json) -> Amounts:
+    return read_amounts((holder.get("resources") or {}).get("requests"))
+
+
+def _larger(one: Amounts, other: Amounts) -> Amounts:
+    return {name: max(one.get(name, 0), other.get(name, 0)) for name in {**one, **other}}
+
+
+def _node_terms(labels: Mapping[str, str], affinity: Json) -> tuple[Term, ...]:
+    shared = Selector.from_object({"matchLabels": labels})
+    if terms := read_terms(affinity.get(_REQUIRED) or {}):
+        return tuple(
+            Term(Selector(shared.requirements + term.labels.requirements), term.fields)
+            for term in terms
+        )
+    return (Term(shared, Selector()),) if labels else ()
+
+
+def _required(affinity: Json, kind: str) -> list[Json]:
+    return (affinity.get(kind) or {}).get(_REQUIRED) or []
+
+
+def _pod_selectors(terms: Iterable[Json]) -> tuple[Selector, ...]:
+    selectors = (term.get("labelSelector") for term in terms)
+    return tuple(Selector.from_object(each) for each in selectors if each is not None)

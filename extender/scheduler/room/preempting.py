@@ -1,0 +1,191 @@
+"""Preempts when enough GPUs are free in the wrong shape, which kube-scheduler never does."""
+
+import logging
+from http import HTTPStatus
+
+from cachetools import TTLCache
+
+from extender.core.account import Account
+from extender.core.board import union
+from extender.core.pod import Pod
+from extender.core.room.clearing import Clearing
+from extender.core.room.sites import Why, drawn_by
+from extender.core.room.victims import choose_victims, within
+from extender.kube.errors import ApiError
+from extender.scheduler.attempts import Attempt
+from extender.scheduler.keeping import store_marks
+from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.room.searching import Search, in_queue_order
+from extender.scheduler.room.state import PREEMPTION_TERM, Room
+from extender.scheduler.room.wants import Want
+
+log = logging.getLogger(__name__)
+
+_RETRY = 5.0  # A budget can open with no event that we see.
+_OFFER_KEEPS = 10.0  # The scheduler's longest backoff. It does not tell us when an offer lapses.
+_ASK_AGAIN = 30.0
+_SPARED_FOR = 30.0
+_BUDGETS_KEEP = 2.0
+
+
+class Preemptor:
+    def __init__(self, room: Room) -> None:
+        self._room, self._extender, self._ledger = room, room.extender, room.ledger
+        self._spared: TTLCache[str, bool] = TTLCache(1 << 14, _SPARED_FOR, room.clock)
+
+    def search(self, budgets: Budgets) -> Search:
+        consent, now = within(budgets.allowance), self._room.clock()
+
+        def plan(account: Account, pod: Pod) -> Clearing | None:
+            site = self._room.site(account, pod, budgets).without(self._untouchable(account, pod))
+            return choose_victims(site, pod.size, pod.priority, now, consent)
+
+        return Search(self._room, plan)
+
+    def refusal_of(self, pod: Pod) -> Attempt | None:
+        """The pod's latest filter call, if it was refused there and may preempt."""
+        attempt = self._extender.attempts.get(pod.uid)
+        return (
+            attempt if attempt and attempt.refused and attempt.offer and pod.may_preempt else None
+        )
+
+    async def preempt(self) -> None:
+        wants = self._contenders()
+        while wants:
+            budgets = await Budgets.read(self._extender.api)
+            search, stale_at = self.search(budgets), self._room.clock() + _BUDGETS_KEEP
+            while wants:
+                await self._serve(wants.pop(), search, budgets)
+                if self._room.clock() > stale_at:
+                    break
+
+    def _contenders(self) -> list[Want]:
+        """The most urgent last. Their first cycle is over, so the verb has had its say."""
+        now = self._room.clock()
+        wants = [
+            want
+            for want in self._room.wants.by_uid.values()
+            if now >= want.preempts_at and self._is_contending(want)
+        ]
+        if not wants:
+            return []
+        lowest = min((claim.pod.priority for claim in self._ledger.claims.values()), default=0)
+        for want in wants:
+            if want.pod.priority <= lowest:
+                want.preempts_at = now + _RETRY
+        return in_queue_order(want for want in wants if want.pod.priority > lowest)[::-1]
+
+    def _is_contending(self, want: Want) -> bool:
+        pod, room = want.pod, self._room
+        return (
+            self.refusal_of(pod) is not None
+            and room.wants.is_open(want, room.clock())
+            and not (room.is_served(pod) or room.is_room_coming(pod))
+            and not (pod.nominated and self._scheduler_is_preempting(pod.nominated))
+        )
+
+    def _scheduler_is_preempting(self, node: str) -> bool:
+        account = self._ledger.accounts.get(node)
+        return account is None or not self._room.departures.since.keys().isdisjoint(account.claims)
+
+    async def _serve(self, want: Want, search: Search, budgets: Budgets) -> None:
+        room, pod = self._room, want.pod
+        want.preempts_at = room.clock() + _RETRY
+        await room.surveyor.read_pod(want)
+        if (attempt := self.refusal_of(pod)) is None:
+            return
+        clearing = await search.best(want, attempt.offer or (), attempt.offer)
+        if clearing is None or not clearing.blockers or not self._is_contending(want):
+            return
+        if not clearing.victims:
+            if room.settings.look_ahead:
+                reason = "the pods on them are terminating, so nobody need be evicted"
+                room.hold(pod, clearing, Why.LOOK_AHEAD, room.due(clearing), reason)
+        elif room.clock() - attempt.at > _OFFER_KEEPS:
+            await self._ask_for_an_offer(want)
+        else:
+            victims = [self._ledger.claims[each.key].pod for each in clearing.victims]
+            if await self._may_all_go(victims) and self._still_stands(want, clearing):
+                budgets.allowance.subtract(drawn_by(clearing.victims))
+                await self._evict(pod, clearing, victims)
+            want.preempts_at = room.clock() + 0.5
+
+    async def _ask_for_an_offer(self, want: Want) -> None:
+        """A change to the pod makes the scheduler run its filters again."""
+        now = self._room.clock()
+        if now - want.touched_at > _ASK_AGAIN:
+            want.touched_at, want.preempts_at = now, now + 0.5
+            await self._extender.touch(want.pod)
+
+    async def _may_all_go(self, victims: list[Pod]) -> bool:
+        for victim in victims:
+            try:
+                await self._extender.api.evict(
+                    victim.namespace, victim.name, victim.uid, dry_run=True
+                )
+            except ApiError as error:
+                self._spare(victim, error)
+                return False
+        return True
+
+    def _still_stands(self, want: Want, clearing: Clearing) -> bool:
+        """Whether nothing that the plan rests on changed during the dry runs."""
+        attempt = self.refusal_of(want.pod)
+        offered = attempt is not None and clearing.node in (attempt.offer or ())
+        return offered and self._is_contending(want) and self._room.still_stands(want, clearing)
+
+    async def _evict(self, pod: Pod, clearing: Clearing, victims: list[Pod]) -> None:
+        room, node = self._room, clearing.node
+        reason = f"it preempts {', '.join(victim.title for victim in victims)}"
+        hold = room.hold(pod, clearing, Why.PREEMPTION, room.clock() + PREEMPTION_TERM, reason)
+        message = (
+            f"Preempted for {pod.title} (priority {pod.priority}), "
+            f"which needs GPUs {','.join(hold.devices)} of {node}"
+        )
+        untouched = list(victims)
+        for victim in victims:
+            room.departures.expect(victim.uid)
+        try:
+            await store_marks(self._extender, node)
+            while untouched and self._awaits(pod, node):
+                await self._evict_one(untouched.pop(), message)
+        except ApiError as error:
+            log.warning("preemption for %s stopped: %s", pod.title, error)
+        finally:
+            # The review drops the hold if anybody stays, and the next plan starts from there.
+            for victim in untouched:
+                room.departures.retract(victim.uid)
+
+    async def _evict_one(self, victim: Pod, message: str) -> None:
+        try:
+            await self._extender.evict(victim, Why.PREEMPTION.value, message)
+        except ApiError as error:
+            if not error.may_have_happened:
+                self._room.departures.retract(victim.uid)
+                self._spare(victim, error)
+            raise
+        self._room.departures.confirm(victim.uid)
+
+    def _awaits(self, pod: Pod, node: str) -> bool:
+        held = any(account.node.name == node for account, _ in self._ledger.holds_for(pod.uid))
+        return held and pod.uid in self._ledger.pending and pod.uid not in self._ledger.claims
+
+    def _spare(self, victim: Pod, error: ApiError) -> None:
+        """Plan around a pod that may not go. The API answers 500 for a pod under two budgets."""
+        if not error.status:
+            raise error
+        self._spared[victim.uid] = True
+        if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+            log.warning("cannot evict %s: %s", victim.title, error)
+
+    def _untouchable(self, account: Account, pod: Pod) -> int:
+        """The devices of pods that were refused eviction, or that this pod must be near."""
+        want = self._room.wants.by_uid.get(pod.uid)
+        seeks = want.footprint.seeks if want and want.footprint else ()
+        if not (seeks or self._spared):
+            return 0
+        return union(
+            account.owners[uid]
+            for uid, claim in account.claims.items()
+            if uid in self._spared or any(each.matches(claim.pod.labels) for each in seeks)
+        )
