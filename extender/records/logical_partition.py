@@ -1,0 +1,32 @@
+"""fabricfit.io/logical-partition: how to put back a node that was moved for a gang.
+
+It is stored before the node is touched. A label with the same key names the partition, so that
+these few nodes can be listed.
+"""
+
+from enum import Enum
+
+from pydantic import AwareDatetime
+
+from extender.records.base import Record
+
+
+class Phase(Enum):
+    """In the order in which a partition goes through them."""
+
+    ATTACHING = "attaching"
+    SERVING = "serving"
+    RESTORING = "restoring"
+
+
+class LogicalPartition(Record):
+    KEY = "fabricfit.io/logical-partition"
+
+    name: str
+    gang: str
+    nodes: int  # How many have this record, unless a crash came between them.
+    phase: Phase
+    since: AwareDatetime  # When the phase began.
+    instance: str
+    home: dict[int, str]  # The partition that each GPU was in, by deviceInstance.
+    sent: AwareDatetime | None = None  # When the instance was last sent a change.
