@@ -1,14 +1,28 @@
-"""Chooses the node and the set. The extender and the simulator both call this."""
+"""Chooses the node and the set. The extender and the simulator both call this.
 
-from collections.abc import Collection
+docs/placement.md explains the rules.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import NamedTuple
 
-from extender.core.fleet import Fleet, Host
+from extender.core.cost import Appraiser
+from extender.core.fleet import Fleet, Host, Tier
+from extender.core.lifetimes import Lifetimes
+from extender.core.outlook import Outlook
 from extender.core.pod import Job
+from extender.core.survey import Survey
 
 TOP_GRADE = 10
-_SHORTLIST = 64
+_LOWEST_USED_GRADE = 5
+
+_SHORTLIST = 24  # The most hosts that are weighed for one pod.
+_NEWEST = 2  # Of each tier's places on the shortlist, these go to the hosts changed last.
+_FEW_IDLE = 32
+_BURST = 60.0  # Seconds after a pod's start in which more of its burst may follow.
+_ALIKE = 0.06  # Pods whose reaches differ by less are expected to last about equally long.
 
 
 class Spot(NamedTuple):
@@ -17,31 +31,148 @@ class Spot(NamedTuple):
 
 
 class Placer:
-    """Takes the set that destroys the least, and among equals the fullest node."""
+    """Puts a pod where it least delays the clearing of large sets."""
+
+    def __init__(self) -> None:
+        self._lifetimes = Lifetimes()
+        self._survey = Survey()
 
     def place(
         self, fleet: Fleet, job: Job, now: float, allowed: Collection[str] | None = None
     ) -> Spot | None:
         """The best spot on the allowed nodes; None only if none of them has a free set."""
-        for _, hosts in fleet.tiers(job.size, allowed):
-            if shortlist := list(islice(hosts, _SHORTLIST)):
-                host = max(shortlist, key=lambda host: host.busy.bit_count())
-                return Spot(host, host.board.choices(host.busy, job.size)[0].mask)
+        if (running := self._survey.step(fleet, now)) is not None:
+            self._lifetimes.count_running(running)
+        tiers = fleet.index(job.size, allowed)
+        for position, (tier, hosts) in enumerate(tiers):
+            if tier.idle:
+                if host := _idle_host(fleet, hosts, allowed):
+                    return Spot(host, host.board.choices(0, job.size)[0].mask)
+            elif any(_among(hosts, allowed)):
+                used = [hosts for tier, hosts in tiers[position:] if not tier.idle]
+                return self._weigh(fleet, job, now, *_shortlist(used, allowed))
         return None
 
     def choose_set(self, host: Host, job: Job, now: float) -> int | None:
         """The best set on a node that somebody else chose."""
-        return host.board.best(host.busy, job.size)
+        if not host.board.choices(host.busy, job.size):
+            return None
+        outlook = Outlook(host.busy, host.occupants, self._lifetimes, now)
+        return self._appraiser(job).best_set(host, outlook, least_damage=True)[1]
 
     def grade(self, fleet: Fleet, job: Job, now: float, allowed: Collection[str]) -> dict[str, int]:
         """A score up to TOP_GRADE for each allowed node that has a free set."""
-        tiers = [names for _, hosts in fleet.tiers(job.size, allowed) if (names := list(hosts))]
-        step = TOP_GRADE / max(1, len(tiers) - 1)
-        return {
-            host.name: round(TOP_GRADE - rank * step)
-            for rank, hosts in enumerate(tiers)
-            for host in hosts
-        }
+        best = self.place(fleet, job, now, allowed)
+        if best is None:
+            return {}
+        grades: dict[str, int] = {}
+        idle: dict[tuple[Tier, int], list[str]] = {}
+        next_grade = TOP_GRADE - 1
+        for tier, hosts in fleet.index(job.size, allowed):
+            names = [name for name in hosts if name in allowed]
+            if tier.idle:
+                for name in names:
+                    idle.setdefault((tier, fleet.spare(hosts[name].domain)), []).append(name)
+            elif names:
+                grades.update(dict.fromkeys(names, next_grade))
+                next_grade = max(_LOWEST_USED_GRADE, next_grade - 1)
+        classes = [idle[key] for key in sorted(idle)]
+        # Idle hosts of one class are interchangeable, so they share the top grade.
+        winners = [best.host.name] if best.host.busy else classes.pop(0)
+        for rank, names in enumerate(classes, 1):
+            grades.update(
+                dict.fromkeys(names, max(0, min(_LOWEST_USED_GRADE, len(classes)) - rank))
+            )
+        return grades | dict.fromkeys(winners, TOP_GRADE)
 
     def learn(self, job: Job, lifetime: float) -> None:
         """Hear how long a finished pod held its devices."""
+        self._lifetimes.learn(job, lifetime)
+
+    def _weigh(
+        self, fleet: Fleet, job: Job, now: float, tightest: list[Host], others: list[Host]
+    ) -> Spot:
+        """The cheapest spot on these used hosts, of which the tightest offer the least damage."""
+        candidates = [(host, self._outlook(host, now)) for host in tightest]
+        # Least damage packs a burst perfectly whatever its order, and nothing else does.
+        least_damage = _burst_waits(fleet, job) or any(
+            now - outlook.newest < _BURST for _, outlook in candidates
+        )
+        if not least_damage:
+            candidates += [(host, self._outlook(host, now)) for host in others]
+            if least_damage := _alike(outlook for _, outlook in candidates):
+                del candidates[len(tightest) :]
+
+        appraiser = self._appraiser(job)
+        priced = [(appraiser.node_cost(*each), *each) for each in candidates]
+        lowest, best = float("inf"), Spot(tightest[0], 0)
+        for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
+            if node_cost >= lowest:
+                break
+            set_cost, mask = appraiser.best_set(host, outlook, least_damage=least_damage)
+            if node_cost + set_cost < lowest:
+                lowest, best = node_cost + set_cost, Spot(host, mask)
+        return best
+
+    def _appraiser(self, job: Job) -> Appraiser:
+        return Appraiser(job, self._lifetimes.curve(job, 0.0))
+
+    def _outlook(self, host: Host, now: float) -> Outlook:
+        if host.outlook is None or now > host.outlook.expires:
+            host.outlook = Outlook(host.busy, host.occupants, self._lifetimes, now)
+        return host.outlook
+
+
+def _among(names: Iterable[str], allowed: Collection[str] | None) -> Iterator[str]:
+    return iter(names) if allowed is None else filter(allowed.__contains__, names)
+
+
+def _shortlist(
+    tiers: list[dict[str, Host]], allowed: Collection[str] | None
+) -> tuple[list[Host], list[Host]]:
+    """Some hosts of the first tier, and some of the others.
+
+    A host that has long been unchanged has old pods, and is likely to stay in use. The ones
+    changed last are those that a burst is filling.
+    """
+    picks: list[list[Host]] = []
+    room = _SHORTLIST
+    for position, hosts in enumerate(tiers):
+        if room <= 0:
+            break
+        places = max(_NEWEST + 1, room // (len(tiers) - position))
+        names = list(islice(_among(hosts, allowed), places))
+        if len(names) == places < len(hosts):
+            names[-_NEWEST:] = islice(_among(reversed(hosts), allowed), _NEWEST)
+        picks.append([hosts[name] for name in names])
+        room -= len(names)
+    return picks[0], [host for hosts in picks[1:] for host in hosts]
+
+
+def _idle_host(
+    fleet: Fleet, hosts: dict[str, Host], allowed: Collection[str] | None
+) -> Host | None:
+    """The one whose NVLink domain has the fewest to spare, so that whole domains stay whole."""
+    if len(hosts) <= _FEW_IDLE:
+        offered = (hosts[name] for name in _among(hosts, allowed))
+        return min(offered, key=lambda host: fleet.spare(host.domain), default=None)
+    name = next(filter(hosts.__contains__, _among(fleet.idle_names(), allowed)), None)
+    return None if name is None else hosts[name]
+
+
+def _burst_waits(fleet: Fleet, job: Job) -> bool:
+    """Whether a larger pod that fits is queued too, and could lose its set to this one."""
+    return any(
+        pods and size > job.size and fleet.fits(size) for size, pods in fleet.waiting.items()
+    )
+
+
+def _alike(outlooks: Iterable[Outlook]) -> bool:
+    """Whether nothing suggests that any of these pods will end much before another."""
+    shortest, longest = 1.0, 0.0
+    for outlook in outlooks:
+        for reach in outlook.reaches():
+            shortest, longest = min(shortest, reach), max(longest, reach)
+            if longest - shortest > _ALIKE:
+                return False
+    return True

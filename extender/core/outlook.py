@@ -1,0 +1,64 @@
+"""When a node's devices are likely to come clear, judging by the pods on them."""
+
+from collections.abc import Sequence
+from operator import mul
+from typing import NamedTuple
+
+from extender.core.lifetimes import ENDED, ENDLESS, PERIODS, Curve, Lifetimes, group_of
+from extender.core.pod import Job
+
+_SHORTEST_VALIDITY = 60.0
+_DRIFT = 0.5  # An outlook stands until some pod's age, or time left, has changed by this share.
+
+
+class Occupant(NamedTuple):
+    mask: int
+    job: Job
+    since: float
+
+
+def reach(curve: Curve) -> float:
+    """How far ahead something lasts, from 0 to 1 on the logarithmic scale of the periods."""
+    return 1 - sum(curve) / len(PERIODS)
+
+
+class Outlook:
+    """One node's, at one moment. It serves while the pods stay the same, until it `expires`."""
+
+    __slots__ = ("_clear", "_curves", "empty", "expires", "groups", "newest", "reach", "used")
+
+    def __init__(
+        self, busy: int, occupants: Sequence[Occupant], lifetimes: Lifetimes, now: float
+    ) -> None:
+        self._curves: list[tuple[int, Curve]] = []
+        self._clear: dict[int, Curve] = {}
+        self.groups = []
+        self.used = 0
+        self.newest, shortest = -float("inf"), float("inf")
+        for mask, job, since in occupants:
+            age = now - since
+            self._curves.append((mask, lifetimes.curve(job, age)))
+            self.groups.append(group_of(job))
+            self.used |= mask
+            self.newest = max(self.newest, since)
+            shortest = min(shortest, age if job.duration is None else abs(job.duration - age))
+        self.expires = now + max(_SHORTEST_VALIDITY, _DRIFT * shortest)
+        self.empty = self.clear(busy)
+        self.reach = reach(self.empty)
+
+    def clear(self, devices: int) -> Curve:
+        """The chance that these busy devices are all free. Those that no pod has never will be."""
+        if devices & ~self.used:
+            return ENDLESS
+        curve = self._clear.get(devices)
+        if curve is None:
+            curve = ENDED
+            for mask, ended in self._curves:
+                if mask & devices:
+                    curve = ended if curve is ENDED else tuple(map(mul, curve, ended))
+            self._clear[devices] = curve
+        return curve
+
+    def reaches(self) -> list[float]:
+        """Each pod's own."""
+        return [reach(curve) for _, curve in self._curves]
