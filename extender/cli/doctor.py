@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import RenderableType
@@ -22,9 +22,14 @@ from extender.runtime.settings import load_settings
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
+class _Settings(PluginSettings):
+    backend: Literal["fabric-manager", "nvml", "ascend", "file"] = "fabric-manager"
+
+
 def doctor(
     backend: Annotated[
-        str | None, typer.Option(help="The hardware: fabric-manager, nvml, ascend or file.")
+        str | None,
+        typer.Option(help="The hardware: fabric-manager (the default), nvml, ascend or file."),
     ] = None,
     config: Annotated[Path | None, typer.Option(help="The plugin's file of settings.")] = None,
     kubelet_dir: Annotated[
@@ -47,7 +52,7 @@ def doctor(
     from extender.plugin.doctor.examination import examine
 
     settings = load_settings(
-        PluginSettings,
+        _Settings,
         config,
         backend=backend,
         kubelet_dir=kubelet_dir,

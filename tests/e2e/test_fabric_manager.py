@@ -152,3 +152,19 @@ def test_a_node_waits_for_its_map_and_a_lost_gpu_spoils_only_its_own_sets(lab, t
     hgx.host.answer_again(hgx.host.address_of(1))
     lab.wait_running("b")
     assert hgx.fm.active == {1, 2}
+
+
+def test_a_pod_that_another_plugin_started_is_adopted_with_its_partition(lab, tmp_path):
+    hgx = HgxDouble(tmp_path, active=[0])
+    groups = sorted(hgx.kata_ids(0))
+    devices = [{"id": group} for group in groups]
+    earlier = lab.start_counting_node("hgx-1", {"resource": "nvidia.com/pgpu", "devices": devices})
+    uid = lab.create_pod("old", 8, node="hgx-1")["metadata"]["uid"]
+    lab.wait_running("old")
+    earlier.stop()
+    start(lab, hgx)
+    wait_for(lambda: (status(lab) or {}).get("held") == {uid: groups}, "the pod's GPUs")
+    hold_true(lambda: hgx.fm.active == {0}, "its partition to stay active", 0.6)
+    assert lab.phase("old") == "Running"
+    lab.delete("old")
+    wait_for(lambda: not hgx.fm.active, "the partition's release")

@@ -19,7 +19,7 @@ async def check_containers(settings: NvidiaSettings, *, may_be_empty: bool) -> l
         except Problem as problem:
             return [] if may_be_empty else [failed_with("NVML", problem)]
     uuids = [gpu.uuid for gpu in driver.gpus.values()]
-    checks = [passed("NVML", f"{settings.nvml_library} lists {len(uuids)} GPUs")]
+    checks = [passed("NVML", f"{settings.nvml_library} answers")]
     if settings.injection == "cdi":
         checks += _check_cdi([settings.cdi_dir, cdi.STATIC_DIR], uuids)
     return checks

@@ -5,6 +5,7 @@ be killed, and a crash in it costs one call. It imports only the module that wra
 """
 
 import asyncio
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -83,8 +84,10 @@ class Worker(Generic[Library]):
                 raise TimeoutError  # It is stuck in the kernel, and more would only join it.
             return self._process
         pipe = asyncio.subprocess.PIPE
+        # It runs as root, so it imports from where we do and never from the working folder.
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         self._process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", child.__name__, stdin=pipe, stdout=pipe
+            sys.executable, "-P", "-m", child.__name__, stdin=pipe, stdout=pipe, env=variables
         )
         self._killed = False
         await _receive(self._process, _START_WAIT)
