@@ -41,8 +41,6 @@ class Placer:
         self, fleet: Fleet, job: Job, now: float, allowed: Collection[str] | None = None
     ) -> Spot | None:
         """The best spot on the allowed nodes; None only if none of them has a free set."""
-        if (running := self._survey.step(fleet, now)) is not None:
-            self._lifetimes.count_running(running)
         tiers = fleet.index(job.size, allowed)
         for position, (tier, hosts) in enumerate(tiers):
             if tier.idle:
@@ -93,6 +91,8 @@ class Placer:
         self, fleet: Fleet, job: Job, now: float, tightest: list[Host], others: list[Host]
     ) -> Spot:
         """The cheapest spot on these used hosts, of which the tightest offer the least damage."""
+        if (running := self._survey.step(fleet, now)) is not None:
+            self._lifetimes.count_running(running)
         candidates = [(host, self._outlook(host, now)) for host in tightest]
         # Least damage packs a burst perfectly whatever its order, and nothing else does.
         least_damage = _burst_waits(fleet, job) or any(
