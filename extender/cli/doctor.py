@@ -2,7 +2,7 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from rich.console import RenderableType
@@ -22,14 +22,10 @@ from extender.runtime.settings import load_settings
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 
 
-class _Settings(PluginSettings):
-    backend: Literal["fabric-manager", "nvml", "ascend", "file"] = "fabric-manager"
-
-
 def doctor(
     backend: Annotated[
         str | None,
-        typer.Option(help="The hardware: fabric-manager (the default), nvml, ascend or file."),
+        typer.Option(help="The hardware: fabric-manager, nvml, ascend or file."),
     ] = None,
     config: Annotated[Path | None, typer.Option(help="The plugin's file of settings.")] = None,
     kubelet_dir: Annotated[
@@ -52,7 +48,7 @@ def doctor(
     from extender.plugin.doctor.examination import examine
 
     settings = load_settings(
-        _Settings,
+        PluginSettings,
         config,
         backend=backend,
         kubelet_dir=kubelet_dir,

@@ -62,7 +62,6 @@ def node(tmp_path, monkeypatch):
 
 def test_a_sound_node_passes_with_its_board_drawn_and_nothing_changed(node):
     hgx = node.with_hgx()
-    del node.settings["backend"]
     before = set(hgx.host.folder.rglob("*"))
     result = node.doctor()
     assert result.exit_code == 0
