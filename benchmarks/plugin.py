@@ -47,10 +47,10 @@ def return_after_restart(kubelet: Kubelet) -> float:
     """Milliseconds from the kubelet's start until the plugin's Register call."""
     kubelet.stop()
     time.sleep(0.2)
-    calls, began = len(kubelet.calls("Register")), time.perf_counter()
+    calls = len(kubelet.calls("Register"))
     kubelet.start(plugin_first=False)
     listening = time.perf_counter()
-    while len(kubelet.calls("Register")) == calls and time.perf_counter() - began < 60:
+    while len(kubelet.calls("Register")) == calls and time.perf_counter() - listening < 60:
         time.sleep(0.001)
     took = 1000 * (time.perf_counter() - listening)
     wait_for(lambda: any(kubelet.health().values()), "the devices")
@@ -67,7 +67,11 @@ def main() -> None:
         lab.start_counting_node("counting")
         node = lab.start_node("hgx", flags=["--listen", f"127.0.0.1:{free_port()}"])
         show("per container, counting plugin", per_container(lab, "counting", assigned=False))
+        process = psutil.Process(node.plugin.pid)
+        before = sum(process.cpu_times()[:2])
         show("per container, assigned pod", per_container(lab, "hgx", assigned=True))
+        worked = 1000 * (sum(process.cpu_times()[:2]) - before) / PODS
+        print(f"{'processor time per such pod, bind to deletion':<48}{worked:6.1f} ms")
         show("per container, pod with no assignment", per_container(lab, "hgx", assigned=False))
         restarts = [return_after_restart(node.kubelet) for _ in range(RESTARTS)]
         show("from the kubelet's new socket to Register", restarts)
@@ -76,9 +80,9 @@ def main() -> None:
             lab.create_pod(f"resident-{pair}", 2)
             lab.bind(f"resident-{pair}", "hgx", pair)
             lab.wait_running(f"resident-{pair}")
-        process = psutil.Process(node.plugin.pid)
         idle = process.cpu_percent(IDLE_SECONDS)
         print(f"{'idle, with four running pods':<48}{idle:6.2f} % of a core")
+        print(f"{'load average of the machine meanwhile':<48}{psutil.getloadavg()[0]:6.1f}")
         print(f"{'resident memory':<48}{process.memory_info().rss / 2**20:6.0f} MiB")
 
 

@@ -1,6 +1,7 @@
 """fabricfit plugin"""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,10 @@ def plugin(
     config: Annotated[Path | None, Option(help="A file of settings, as YAML or JSON.")] = None,
 ) -> None:
     """Run the device plugin on this node."""
-    # Imported here so that `fabricfit --help` does not load gRPC.
+    # gRPC reads these as it loads. Its notices would break the log's format, and its fork
+    # handlers can hang the start of a backend's helper program.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from extender.plugin.daemon import Daemon
     from extender.plugin.settings import PluginSettings
     from extender.runtime.logs import configure_logs

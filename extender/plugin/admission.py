@@ -91,14 +91,10 @@ class Admission:
         return replace(grant, variables={**grant.variables, DEVICES_VARIABLE: ",".join(ordered)})
 
     async def _plan(self, ask: Ask, previous: _Ticket | None) -> _Ticket:
-        listing = await self._list()
-        if listing is None:
-            if previous and previous.containers_left and previous.devices & ask.available:
-                return previous
-            await _within_deadline(self._view.reread_all_pods(), self._view.reread_node())
-            ticket = _Ticket(tenant=identity.guess(self._roster.tenants.values(), ask))
-        else:
-            ticket = await self._identify(listing, ask)
+        ticket, listing = await self._identify(ask)
+        unfinished = previous and previous.containers_left and previous.devices & ask.available
+        if listing is None and previous and unfinished:
+            return previous
         tenant = ticket.tenant
         served = devices_of((listing or {}).get(tenant.pod.title, {})) if tenant else NOTHING
         try:
@@ -114,6 +110,21 @@ class Admission:
             ticket.containers_left = len(tenant.pod.demand.needs)
         return ticket
 
+    async def _identify(self, ask: Ask) -> tuple[_Ticket, Listing | None]:
+        # The kubelet's main loop is waiting, so reread the likeliest pod while it lists.
+        likeliest = identity.guess(self._roster.tenants.values(), ask)
+        reread = {likeliest.pod.title} if likeliest else set()
+        listing, answers = await asyncio.gather(
+            self._list(), _within_deadline(self._view.reread_pods(reread), self._view.reread_node())
+        )
+        if listing is None:
+            await _within_deadline(self._view.reread_all_pods())
+            return _Ticket(tenant=identity.guess(self._roster.tenants.values(), ask)), None
+        answers = answers and await self._catch_up(listing, ask, reread)
+        self._roster.observe(listing)
+        found = identity.candidates(self._roster.tenants.values(), listing, ask)
+        return _Ticket(tenant=next(iter(found), None), certain=answers and len(found) == 1), listing
+
     async def _list(self) -> Listing | None:
         try:
             async with asyncio.timeout(_READ_DEADLINE):
@@ -122,17 +133,15 @@ class Admission:
             log.warning("admitting a pod without the kubelet's list: %r", error)
             return None
 
-    async def _identify(self, listing: Listing, ask: Ask) -> _Ticket:
+    async def _catch_up(self, listing: Listing, ask: Ask, reread: set[str]) -> bool:
         """The kubelet may be ahead of our watch, and a name may have passed to a new pod."""
         tenants = self._roster.tenants.values()
         stale = {title for title in listing if self._roster.uid_of(title) is None}
         stale.update(tenant.pod.title for tenant in identity.unserved(tenants, listing))
-        answers = await _within_deadline(self._view.reread_pods(stale), self._view.reread_node())
-        if answers and not identity.candidates(tenants, listing, ask):
-            await _within_deadline(self._view.reread_all_pods())
-        self._roster.observe(listing)
+        if stale - reread and not await _within_deadline(self._view.reread_pods(stale - reread)):
+            return False
         found = identity.candidates(tenants, listing, ask)
-        return _Ticket(tenant=found[0] if found else None, certain=answers and len(found) == 1)
+        return bool(found) or await _within_deadline(self._view.reread_all_pods())
 
     async def _choose(self, ticket: _Ticket, ask: Ask) -> None:
         tenant, guard = ticket.tenant, self._site.guard()

@@ -41,6 +41,7 @@ class Daemon:
     def __init__(self, settings: PluginSettings) -> None:
         self._settings = settings
         self._sockets = Sockets(settings.kubelet_dir, time.time())
+        self._lister = KubeletLister(settings.kubelet_dir)
         self._metrics = Metrics()
         self._resurvey = asyncio.Event()
         self._agent: Agent | None = None
@@ -60,6 +61,7 @@ class Daemon:
         async with AsyncExitStack() as stack:
             backend = open_backend(settings, context)
             stack.push_async_callback(backend.close)
+            stack.push_async_callback(self._lister.close)
             api = await stack.enter_async_context(connect(Credentials(settings.kubeconfig)))
             if settings.listen:
                 from extender.plugin.listener import listening  # Only then worth its memory.
@@ -85,7 +87,7 @@ class Daemon:
                 self._settings,
                 api=api,
                 backend=backend,
-                lister=KubeletLister(self._settings.kubelet_dir),
+                lister=self._lister,
                 store=StateFile(self._settings.state_dir, this_boot()),
                 clock=time.time,
                 metrics=self._metrics,

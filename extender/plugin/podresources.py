@@ -21,6 +21,7 @@ class KubeletLister:
     def __init__(self, kubelet_dir: Path) -> None:
         self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
         self._checkpoint = kubelet_dir / "device-plugins" / "kubelet_internal_checkpoint"
+        self._channel: grpc.aio.Channel | None = None
 
     async def list(self, resource: str) -> Listing:
         return {
@@ -45,25 +46,34 @@ class KubeletLister:
             return {}
         return found
 
+    async def close(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            await channel.close()
+
     async def _call(self) -> pb.ListPodResourcesResponse:
-        """The kubelet's rate limit is shared with every exporter on the node, so try again."""
-        tries = _TRIES
-        async with open_channel(self._socket) as channel:
-            call = PodResourcesListerStub(channel).List
-            while True:
-                try:
-                    reply: pb.ListPodResourcesResponse = await call(
-                        pb.ListPodResourcesRequest(), timeout=_TIMEOUT
-                    )
-                    return reply
-                except grpc.aio.AioRpcError as error:
-                    tries -= 1
-                    if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED or not tries:
-                        raise KubeletAway(
-                            f"the kubelet does not answer on {self._socket} "
-                            f"({error.code().name}); check that its folder is mounted"
-                        ) from error
-                await asyncio.sleep(_RATE_LIMIT_PAUSE)
+        """Tries again after the kubelet's rate limit, which every exporter on the node shares,
+        and on a new channel if the kept one led to a kubelet that has since restarted.
+        """
+        request, tries = pb.ListPodResourcesRequest(), _TRIES
+        while True:
+            kept = self._channel is not None
+            self._channel = self._channel or open_channel(self._socket)
+            stub = PodResourcesListerStub(self._channel)
+            try:
+                reply: pb.ListPodResourcesResponse = await stub.List(request, timeout=_TIMEOUT)
+                return reply
+            except grpc.aio.AioRpcError as error:
+                tries -= 1
+                if tries and error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    await asyncio.sleep(_RATE_LIMIT_PAUSE)
+                    continue
+                await self.close()
+                if not (kept and tries and error.code() == grpc.StatusCode.UNAVAILABLE):
+                    raise KubeletAway(
+                        f"the kubelet does not answer on {self._socket} "
+                        f"({error.code().name}); check that its folder is mounted"
+                    ) from error
 
 
 def _ids(container: pb.ContainerResources, resource: str) -> Ids:

@@ -5,7 +5,8 @@ from extender.runtime.errors import UserError
 
 
 @pytest.fixture(autouse=True)
-def _leave_logging_alone(monkeypatch):
+def _leave_the_process_alone(monkeypatch):
+    monkeypatch.setattr("os.environ", {})
     monkeypatch.setattr("extender.runtime.logs.configure_logs", lambda settings: None)
 
 
