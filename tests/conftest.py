@@ -1,9 +1,12 @@
 """Fixtures for any test that needs a cluster. See docs/lab.md."""
 
+from contextlib import ExitStack
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from extender.lab import ControlPlane, Lab
+from tests.deploy.release import Release
 
 settings.register_profile(
     "repeatable",
@@ -25,17 +28,39 @@ def control_plane():
 
 
 @pytest.fixture
-def lab(control_plane, request):
-    """An empty cluster. Whatever the test starts in it is stopped afterwards."""
-    with Lab(control_plane) as lab:
+def enter_lab(request):
+    """Makes a lab this test's own: its logs follow a failure, and it is cleaned up afterwards."""
+
+    def enter(lab):
         request.node.stash[LAB] = lab
-        yield lab
-        # A test may have stopped these on purpose, and the next one needs them.
-        for process in (control_plane.etcd, control_plane.apiserver):
-            if process.running:
-                process.thaw()
-            else:
-                process.start()
+        stack.enter_context(lab)
+        stack.callback(_revive, lab.plane)
+        return lab
+
+    with ExitStack() as stack:
+        yield enter
+
+
+def _revive(plane):
+    """A test may have stopped these on purpose, and the next one needs them."""
+    for process in (plane.etcd, plane.apiserver):
+        if process.running:
+            process.thaw()
+        else:
+            process.start()
+
+
+@pytest.fixture
+def lab(control_plane, enter_lab):
+    """An empty cluster, whose components have the administrator's rights."""
+    return enter_lab(Lab(control_plane))
+
+
+@pytest.fixture
+def release(control_plane, enter_lab):
+    """An empty cluster, `release.lab`, for Helm to install the chart in."""
+    with Release(enter_lab(Lab(control_plane))) as release:
+        yield release
 
 
 @pytest.hookimpl(wrapper=True)

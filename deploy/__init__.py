@@ -1,0 +1,1 @@
+"""The Helm chart, and what is generated from it or for it."""

@@ -1,0 +1,15 @@
+{{- if and (contains "-gke" .Capabilities.KubeVersion.Version) (ne .Release.Namespace "kube-system") }}
+# GKE admits pods of these classes only to a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "fabricfit.metadata" (list . "quota" "critical-pods") | nindent 2 }}
+spec:
+  hard:
+    pods: 100k
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-cluster-critical, system-node-critical]
+{{- end }}

@@ -1,0 +1,49 @@
+{{- $name := include "fabricfit.name" . -}}
+{{- $host := include "fabricfit.host" . -}}
+{{- $settings := .Values.extender.settings -}}
+{{ include "fabricfit.account" (list . $host) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "fabricfit.clusterMetadata" (list . "extender" "extender") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # This can change an annotation, but never a pod's spec.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction, events]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  {{- if dig "gangs" "enabled" true $settings }}
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get]
+  {{- end }}
+---
+{{ include "fabricfit.grant" (list . $host $host (printf "%s-extender" $name)) }}
+{{- if dig "composable" "enabled" false $settings }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "fabricfit.clusterMetadata" (list . "extender" "composable") | nindent 2 }}
+rules:
+  - apiGroups: [cro.hpsys.ibm.ie.com]
+    resources: [composableresources]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [cro.hpsys.ibm.ie.com]
+    resources: [composabilityrequests]
+    verbs: [get, list, watch, patch, create]
+---
+{{ include "fabricfit.grant" (list . $host "composable" (printf "%s-composable" $name)) }}
+{{- end }}

@@ -1,0 +1,113 @@
+"""A control plane on which the components have only the chart's rights."""
+
+from functools import cache
+
+from deploy.chart import render
+from extender.lab import ControlPlane, Lab, pod, wait_for
+from extender.lab.manifests import ASSIGNMENT
+
+NAMESPACE = "kube-system"  # Where the shipped scheduler configuration has its lease.
+
+_RIGHTS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
+_POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+_OWN_POD = "lab.fabricfit.io/plugin"
+
+
+@cache
+def _rendered(*integrations):
+    """In a pod the extender shares the scheduler's wider rights. Here each has only its own."""
+    values = {
+        "scheduler": {"enabled": False},
+        "extender": {"tlsSecret": "tls", "settings": {i: {"enabled": True} for i in integrations}},
+        "defrag": {"enabled": True},
+        # Tests set their scenes by hand, with assignments of their own.
+        "admission": {"trustedUsers": ["admin"]},
+    }
+    return [o for o in render(values, namespace=NAMESPACE) if o["kind"] in _RIGHTS + _POLICIES]
+
+
+def assignments_are_guarded(api):
+    """Admission comes before the search for the pod, so this gets a 403 or else a 404."""
+    binding = {
+        "metadata": {"name": "nobody", "annotations": {ASSIGNMENT: "{}"}},
+        "target": {"name": "nowhere"},
+    }
+    somebody = {"Impersonate-User": "somebody", "Impersonate-Group": "system:masters"}
+    path = "/api/v1/namespaces/default/pods/nobody/binding"
+    return api.http.post(path, json=binding, headers=somebody).status_code == 403
+
+
+def may(api, account, verb, resource, group="", namespace=NAMESPACE):
+    resource, _, subresource = resource.partition("/")
+    request = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    review = {"user": f"system:serviceaccount:{namespace}:{account}", "resourceAttributes": request}
+    reply = api.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": review})
+    return reply["status"]["allowed"]
+
+
+class GuardedPlane(ControlPlane):
+    """It starts with the chart's accounts, roles and policies, so they outlast every wipe."""
+
+    def _start(self):
+        super()._start()
+        rights = [each for each in render(namespace=NAMESPACE) if each["kind"] in _RIGHTS]
+        # Policies take effect in the order of their creation, and we can see this one do so.
+        last = sorted(_rendered(), key=lambda o: o["metadata"]["name"].endswith("assignments"))
+        for manifest in rights + last:
+            self.api.apply(manifest)
+        wait_for(lambda: assignments_are_guarded(self.api), "the policies to take effect")
+        self._first_keys = self._stored_keys()
+
+
+class Accounts:
+    def __init__(self, api):
+        self._api = api
+
+    def scheduler(self):
+        return self._api.token("fabricfit-scheduler", NAMESPACE)
+
+    def extender(self):
+        return self._api.token("fabricfit-extender", NAMESPACE)
+
+    def defrag(self):
+        return self._api.token("fabricfit-defrag", NAMESPACE)
+
+    def plugin(self, node):
+        """A token names a node only if it belongs to a pod there."""
+        name = f"plugin-{node}"
+        manifest = pod(
+            name,
+            namespace=NAMESPACE,
+            node=node,
+            labels={_OWN_POD: "true"},
+            serviceAccountName="fabricfit-plugin",
+            priorityClassName="system-node-critical",
+            tolerations=[{"operator": "Exists"}],
+        )
+        if not self._api.find(f"{self._api.collection(manifest)}/{name}"):
+            self._api.create(manifest)
+        return self._api.token("fabricfit-plugin", NAMESPACE, pod=name)
+
+
+class GuardedLab(Lab):
+    def __init__(self, plane):
+        super().__init__(plane, Accounts(plane.api))
+
+    def pods(self, **query):
+        """The test's own, without those of the plugins."""
+        selector = ",".join(filter(None, [query.get("labelSelector"), f"!{_OWN_POD}"]))
+        return super().pods(**query | {"labelSelector": selector})
+
+    def start_extender(self, settings=None, **options):
+        if (settings or {}).get("composable", {}).get("enabled"):
+            self._grant("composable")
+        return super().start_extender(settings, **options)
+
+    def _grant(self, integration):
+        """Until the next wipe."""
+        role, binding = (each for each in _rendered(integration) if each not in _rendered())
+        self.api.apply(role)
+        self.api.apply(binding)
+        rule = role["rules"][0]
+        right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
+        wait_for(lambda: may(self.api, "fabricfit-extender", *right), f"the {integration} rights")
