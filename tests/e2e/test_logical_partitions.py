@@ -191,13 +191,19 @@ def test_a_failed_attachment_is_reported_undone_and_tried_elsewhere(lab, site, f
     site.add_rack("big", 3)
     controller = site.controller
     getattr(controller, fault).add("small-2")
-    site.start(deadline="4s" if fault == "stuck" else "5m")
+    site.start()
 
     lab.create_pods(member(index) for index in range(2))
     site.finish_creating()
     site.wait_rewirings(2)
     controller.advance(ATTACH_SECONDS)
     at_fault = [row["id"] for row in controller.interfaces if row["status"] == status]
+    if fault == "stuck":  # Let the deadline pass.
+        site.extender.kill()
+        for node in small:
+            record = lab.node_record(node, RECORD) | {"since": "2020-01-01T00:00:00Z"}
+            lab.annotate_node(node, {RECORD: record})
+        site.extender.start()
 
     message = lab.wait_event("train-0", "PartitionFailed")["message"]
     assert f"on small-2, NVLink interface {at_fault[0]} of GPU 0 has been {status} since" in message

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 
 from extender.core.gangs_holds import gang_of
 from extender.core.units import format_duration
@@ -61,7 +62,8 @@ class NvlinkFabric:
     def prepare(self, gang: str, nodes: Collection[str]) -> str | None:
         tenancy = self._register.active(gang)
         if tenancy is None:
-            instances = {node: self._survey.instances[node] for node in sorted(nodes)}
+            lent = sorted(self._candidates(gang).intersection(nodes))
+            instances = {node: self._survey.instances[node] for node in lent}
             lodgers = [
                 Lodger(node, instance, self._survey.wiring(instance).partitions)
                 for node, instance in instances.items()
@@ -93,30 +95,25 @@ class NvlinkFabric:
         )
 
     async def _run(self) -> None:
-        settings = self._settings
+        fast, slow = self._settings.fast_poll, self._settings.slow_poll
         try:
             async with self._controller.connected(), asyncio.TaskGroup() as tasks:
-                tasks.create_task(
-                    repeat("NVLink poll", self._survey.poll, every=settings.fast_poll)
-                )
-                seen: dict[str, asyncio.Task[None]] = {}
-
-                async def take_up_tenancies() -> None:
-                    if not self._register.is_loaded:
-                        await self._register.load()
-                    for name in [name for name, task in seen.items() if task.done()]:
-                        del seen[name]
-                    for name, tenancy in self._register.tenancies.items():
-                        if name not in seen:
-                            seen[name] = tasks.create_task(self._steward.see_through(tenancy))
-
-                tasks.create_task(
-                    repeat("NVLink partitions", take_up_tenancies, every=60, sooner=self._opened)
-                )
-                await repeat("NVLink clean-up", self._clean_up, every=settings.slow_poll)
+                tasks.create_task(repeat("NVLink poll", self._survey.poll, every=fast))
+                tasks.create_task(repeat("NVLink clean-up", self._clean_up, every=slow))
+                take_up = partial(self._take_up_tenancies, tasks)
+                await repeat("NVLink partitions", take_up, every=slow, sooner=self._opened)
         finally:
             self._survey.forget()
             self._register.forget()
+
+    async def _take_up_tenancies(self, tasks: asyncio.TaskGroup) -> None:
+        """Each gets a task of its own, since one write to the controller can take 50 s."""
+        if not self._register.is_loaded:
+            await self._register.load()
+        for tenancy in self._register.tenancies.values():
+            if not tenancy.is_tended:
+                tenancy.is_tended = True
+                tasks.create_task(self._steward.see_through(tenancy))
 
     async def _clean_up(self) -> None:
         if self._settings.cluster and self._register.is_loaded:

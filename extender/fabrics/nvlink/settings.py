@@ -33,7 +33,7 @@ class NvlinkSettings(Section):
     deadline: Seconds = 1200.0
     """How long a change may take before it is reported, and undone if it is ours."""
     gang_partitions: bool = False
-    """Give a gang a logical partition of its own if it asks. Otherwise nothing is ever written."""
+    """Give a gang a logical partition of its own if it asks."""
     cluster: str = Field(default="", pattern="^[a-z0-9-]{0,40}$")
     """Marks the partitions that this cluster makes. No two clusters of a tenant may share it."""
     rest: Seconds = 3600.0

@@ -208,13 +208,18 @@ class Steward:
             elif not self._awaits_change(lodger):
                 await self._register.discharge(tenancy, lodger)
             return
+        if self._is_overdue(tenancy) and self._runs_gpu_pods(lodger.node):
+            self._report_unrestored(tenancy, lodger, "a GPU pod that bypassed fabricfit runs on it")
         try:
             await self._send(tenancy, lodger, lodger.home)
         except ControllerError as error:
             if error.is_refusal or self._is_overdue(tenancy):
-                message = f"Cannot take the node out of {tenancy.name}, so it stays closed: {error}"
-                self._extender.events.node(lodger.node, "NvlinkStuck", message, warning=True)
+                self._report_unrestored(tenancy, lodger, str(error))
             raise
+
+    def _report_unrestored(self, tenancy: Tenancy, lodger: Lodger, why: str) -> None:
+        message = f"Cannot take the node out of {tenancy.name}, so it stays closed: {why}"
+        self._extender.events.node(lodger.node, "NotRestored", message, warning=True)
 
     async def _send(self, tenancy: Tenancy, lodger: Lodger, partitions: Mapping[int, str]) -> None:
         """A repeat would start the change over, so one is sent only if the last came to nothing."""

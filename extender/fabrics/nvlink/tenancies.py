@@ -40,7 +40,8 @@ class Tenancy:
     since: float
     phase: Phase = Phase.ATTACHING
     doing: str = "its NVLink logical partition is being created"
-    partition: str | None = None  # Its id, once it has been seen Ready.
+    partition: str | None = None  # Its id, once it is known.
+    is_tended: bool = False
 
 
 class Register:

@@ -93,7 +93,7 @@ class Coordinator:
         if self._term != self._extender.leadership.term:
             self._term = self._extender.leadership.term
             self._cases.clear()
-        self.planner.start_pass()
+        self.planner.refresh()
         self._failed = False
         keys = self._gangs_to_tend()
         for key in self._cases.keys() - keys:
@@ -196,7 +196,7 @@ class Coordinator:
             case.wait = PLANNING
             self._give_up(roll, holds)
             return ()
-        inputs = (self._ledger.revision, offers, roll.needed, scope, now // _RETRY)
+        inputs = (self.planner.revision, offers, roll.needed, scope, now // _RETRY)
         if inputs == case.failed_on and case.wait.state is State.NO_ROOM:
             return ()
         sharing = case.sharing

@@ -1,7 +1,7 @@
 """Makes a gang's plan from the ledger and the scheduler's offers, and checks it afterwards."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from extender.core.account import Account
 from extender.core.gangs import MayShare, Member, Plan, Seater
@@ -10,6 +10,7 @@ from extender.core.gangs_holds import GangHold, without_own_marks
 from extender.core.gangs_roll import Roll
 from extender.core.marks import gang_key
 from extender.core.pod import Pod
+from extender.core.seating import shunned_by
 from extender.scheduler.gangs.cases import Case, State, Wait
 from extender.scheduler.gangs.fabric import Fabric, Scope
 from extender.scheduler.state import Extender
@@ -20,10 +21,11 @@ class Planner:
         self.fabric = fabric
         self._extender, self._ledger = extender, extender.ledger
         self._domains: dict[str, Domains] = {}
-        self._revision = -1
+        self.revision = -1  # The ledger's, when the domains were last forgotten.
 
-    def start_pass(self) -> None:
-        self._domains.clear()  # The fabric may have changed even if the ledger has not.
+    def refresh(self) -> None:
+        self.revision = self._ledger.revision
+        self._domains.clear()
 
     def offer(self, case: Case, pod: Pod) -> Collection[str] | None:
         """The nodes that last passed the scheduler's filters for a member, if that is known."""
@@ -35,24 +37,16 @@ class Planner:
     def plan(
         self, case: Case, holds: Sequence[GangHold], scope: Scope | None, may_share: MayShare
     ) -> Plan:
-        """Seats every member that has an offer, or else just those that the gang needs."""
-        roll = case.roll
-        members = [
-            Member(pod.uid, pod, offer) for pod in roll.waiting if (offer := self.offer(case, pod))
-        ]
-        if len(members) < roll.needed:
-            return Plan(None, [])
-        choices = [members, members[: roll.needed]] if len(members) > roll.needed else [members]
-        if leader := roll.lone_leader:
-            choices = [
-                members + [Member(gang_key(roll.key), leader, members[0].allowed)] * roll.missing
-            ]
-        case.sharing.rounds = math.ceil(roll.size / len(members[0].allowed or ()))
-        seater = Seater(self._ledger.placer, may_share, self._extender.clock())
-        domains = self._open_domains(roll, holds, scope)
-        for choice in choices:
-            if (plan := seater.plan(domains, choice)).complete:
-                break
+        """A complete plan is always made from the ledger as it is now.
+
+        Any other may come from an earlier snapshot, which the gangs that do not fit share.
+        """
+        if holds:
+            self.refresh()
+        plan = self._plan(case, holds, scope, may_share)
+        if plan.complete and self.revision != self._ledger.revision:
+            self.refresh()
+            return self._plan(case, holds, scope, may_share)
         return plan
 
     def explain(
@@ -60,6 +54,8 @@ class Planner:
     ) -> Wait:
         """Why there is no plan, and what the roomiest domain offers."""
         roll = case.roll
+        if scope and not scope.nodes:
+            return Wait(State.NO_ROOM, f"waits because {scope.note}")
         pods = roll.waiting[: roll.needed] + roll.waiting * (
             roll.missing if roll.lone_leader else 0
         )
@@ -80,8 +76,8 @@ class Planner:
         """Whether these holds still seat the gang."""
         roll = case.roll
         usable = [held for held in holds if self._is_usable(roll, held, scope)]
-        nodes = {held.node for held in usable} | {roll.anchor or ""} & self._ledger.nodes.keys()
-        links = {link_of(self._ledger.nodes[name], self.fabric.island) for name in nodes}
+        nodes = map(self._ledger.nodes.get, [roll.anchor or "", *(held.node for held in usable)])
+        links = {link_of(node, self.fabric.island) for node in nodes if node}
         if len(links) > 1 and not (scope and scope.settled):
             return False
         own = {held.key: held for held in usable}
@@ -102,6 +98,7 @@ class Planner:
 
     def would_fit_without(self, roll: Roll, other: Roll) -> bool:
         """Whether a gang that has started could be completed if another were gone."""
+        self.refresh()
         views = {
             name: Account(
                 account.node,
@@ -119,6 +116,36 @@ class Planner:
             and not seater.plan(domains.seen_by({}, roll.anchor, None), members).complete
         )
 
+    def _plan(
+        self, case: Case, holds: Sequence[GangHold], scope: Scope | None, may_share: MayShare
+    ) -> Plan:
+        seater = Seater(self._ledger.placer, may_share, self._extender.clock())
+        domains = self._open_domains(case.roll, holds, scope)
+        plan = Plan(None, [])
+        for members in self._line_ups(case):
+            case.sharing.rounds = math.ceil(case.roll.size / max(1, len(members[0].allowed or ())))
+            if (plan := seater.plan(domains, members)).complete:
+                break
+        return plan
+
+    def _line_ups(self, case: Case) -> Iterator[list[Member]]:
+        """From the most wished for to the least that will do."""
+        roll = case.roll
+        members = [
+            Member(pod.uid, pod, offer) for pod in roll.waiting if (offer := self.offer(case, pod))
+        ]
+        if len(members) < roll.needed:
+            return
+        if roll.lone_leader:
+            members += [members[0]._replace(key=gang_key(roll.key))] * roll.missing
+        if shunned := shunned_by(self._ledger, members[0].pod):
+            offers = {id(member.allowed): member.allowed or () for member in members}
+            welcoming = {key: set(offer) - shunned for key, offer in offers.items()}
+            yield [member._replace(allowed=welcoming[id(member.allowed)]) for member in members]
+        yield members
+        if len(members) > roll.needed and not roll.lone_leader:
+            yield members[: roll.needed]
+
     def _is_usable(self, roll: Roll, held: GangHold, scope: Scope | None) -> bool:
         if scope and held.node not in (scope.nodes or ()):
             return False
@@ -127,9 +154,6 @@ class Planner:
         return view.is_clear(held.hold.devices) and not (taken or view.node.cordoned)
 
     def _domains_for(self, roll: Roll) -> Domains:
-        if self._revision != self._ledger.revision:
-            self._revision = self._ledger.revision
-            self._domains.clear()
         resource = roll.waiting[0].demand.resource
         if resource not in self._domains:
             accounts = self._ledger.accounts.values()

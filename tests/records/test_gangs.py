@@ -1,0 +1,54 @@
+import pytest
+
+from extender.core.gangs import PartitionedGang
+from extender.core.pod import Gang
+from extender.records.gangs import BAD_SIZE, read_gang
+
+LWS = "leaderworkerset.sigs.k8s.io"
+KUEUE = {"kueue.x-k8s.io/pod-group-name": "job", "kueue.x-k8s.io/pod-group-total-count": "4"}
+OURS = {"fabricfit.io/gang": "train", "fabricfit.io/gang-size": "3"}
+
+
+def lws(worker, group="2"):
+    return {f"{LWS}/name": "llm", f"{LWS}/group-index": group, f"{LWS}/worker-index": worker}
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "gang"),
+    [
+        ({}, OURS, Gang("ml/train", 3, "fabricfit")),
+        (OURS, {}, Gang("ml/train", 3, "fabricfit")),
+        ({}, {key: f" {value}\n" for key, value in OURS.items()}, Gang("ml/train", 3, "fabricfit")),
+        ({}, KUEUE, Gang("ml/job", 4, "kueue")),
+        (KUEUE, OURS, Gang("ml/train", 3, "fabricfit")),
+        (
+            KUEUE,
+            {"kueue.x-k8s.io/pod-group-fast-admission": "true"},
+            Gang("ml/job", 4, "kueue", leader=True),
+        ),
+        (lws("0") | KUEUE, {f"{LWS}/size": "2"}, Gang("ml/llm-2", 2, "leaderworkerset", True)),
+        (lws("1"), {f"{LWS}/size": "2"}, Gang("ml/llm-2", 2, "leaderworkerset")),
+        ({"scheduling.x-k8s.io/pod-group": "mpi"}, {}, Gang("ml/mpi", None, "coscheduling")),
+        (
+            {"scheduling.x-k8s.io/pod-group": "mpi"},
+            {"fabricfit.io/gang-size": "8"},
+            Gang("ml/mpi", 8, "coscheduling"),
+        ),
+        (lws("0"), {f"{LWS}/size": "1"}, None),
+        ({"app": "web"}, {"fabricfit.io/gang": " "}, None),
+        ({}, {}, None),
+    ],
+)
+def test_each_convention_names_a_gang(labels, annotations, gang):
+    assert read_gang("ml", labels, annotations) == gang
+
+
+@pytest.mark.parametrize("size", ["0", "-2", "two", "2.5", "²", "9" * 5000])
+def test_a_bad_size_is_neither_guessed_nor_taken_for_no_gang(size):
+    assert read_gang("ml", {}, OURS | {"fabricfit.io/gang-size": size}).size == BAD_SIZE
+
+
+@pytest.mark.parametrize(("value", "asks"), [("true", True), ("True ", True), ("false", False)])
+def test_a_gang_of_any_convention_may_ask_for_a_partition(value, asks):
+    gang = read_gang("ml", KUEUE, {"fabricfit.io/own-partition": value})
+    assert isinstance(gang, PartitionedGang) == asks
