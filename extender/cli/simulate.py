@@ -1,11 +1,14 @@
 """`fabricfit simulate`: replay a trace under several placement policies and compare them."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
+from pydantic import ValidationError
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -19,7 +22,7 @@ from extender.records.base import BadRecord
 from extender.records.boards import board_topology
 from extender.records.nodes import read_node
 from extender.records.topology import Topology
-from extender.runtime.errors import UserError, suggestion
+from extender.runtime.errors import UserError, describe, suggestion
 from extender.runtime.files import read_mapping
 from extender.simulate import shape, synthetic
 from extender.simulate.cells import DateStyle
@@ -27,9 +30,11 @@ from extender.simulate.comparison import Comparison
 from extender.simulate.formats import read_trace
 from extender.simulate.peers import DEFAULT_POLICY, POLICIES
 from extender.simulate.placements import write_placements
-from extender.simulate.replay import Outcome, Replay
+from extender.simulate.replay import Intervention, Outcome, Replay
 from extender.simulate.report import render
-from extender.simulate.score import score
+from extender.simulate.room import Way, interventions
+from extender.simulate.room_makers import Terms
+from extender.simulate.score import Score, score
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Trace
 
@@ -64,6 +69,20 @@ def simulate(
     declare_durations: Annotated[
         bool, typer.Option("--declare-durations", help="Let every job declare its true duration.")
     ] = False,
+    make_room: Annotated[
+        list[Way] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Also replay the first policy with this turned on; repeat it to combine.",
+        ),
+    ] = None,
+    room: Annotated[
+        list[str] | None,
+        typer.Option(help="A setting for --make-room, such as starvation_after=1h; repeatable."),
+    ] = None,
+    all_movable: Annotated[
+        bool, typer.Option("--all-movable", help="Let defragmentation move every job.")
+    ] = False,
     namespace: options.Namespace = None,
     dates: Annotated[DateStyle | None, typer.Option(help="How to read ambiguous times.")] = None,
     seed: Annotated[int, typer.Option(help="Varies the built-in workload.")] = 0,
@@ -77,6 +96,7 @@ def simulate(
 ) -> None:
     """Replay a trace through the placement code that serve runs, and through its peers'."""
     policies = _policies(policy or ([DEFAULT_POLICY] if placements else list(POLICIES)))
+    ways, terms = list(dict.fromkeys(make_room or ())), _terms(room or [], make_room or [])
     _check_outputs(trace, [path for path in (placements, report) if path])
     if cluster or kubeconfig or context or resource:
         if board or nodes:
@@ -88,14 +108,23 @@ def simulate(
     workload = _workload(trace, machines, namespace, dates, seed)
     if declare_durations:
         workload = workload.declared()
+    if all_movable:
+        workload = workload.all_movable()
+    _check_ways(ways, workload)
 
-    scores = {}
-    for name, outcome in _replays(workload, machines, policies):
+    replays = {name: partial(_replay, machines, workload, name, ()) for name in policies}
+    tallies: dict[str, Counter[str]] = {}
+    if ways:
+        name = "+".join([policies[0], *ways])
+        makers = interventions(ways, workload, terms, tallies.setdefault(name, Counter()))
+        replays = {name: partial(_replay, machines, workload, policies[0], makers), **replays}
+    scores: dict[str, Score] = {}
+    for name, outcome in _play(workload, replays):
         scores[name] = score(outcome, machines)
-        if placements and name == policies[0]:
+        if placements and len(scores) == 1:
             with _writing(placements) as file:
                 write_placements(file, outcome.runs, machines)
-    comparison = Comparison(workload, machines, scores)
+    comparison = Comparison(workload, machines, scores, tallies)
     _print(comparison, output)
     if report:
         with _writing(report) as file:
@@ -154,18 +183,43 @@ def _workload(
     return trace
 
 
-def _replays(
-    trace: Trace, machines: Sequence[Machine], policies: list[str]
+def _terms(settings: list[str], ways: list[Way]) -> Terms:
+    if settings and not ways:
+        raise UserError("--room sets up --make-room; add that, as in --make-room starvation")
+    pairs = (setting.partition("=") for setting in settings)
+    given = {name.strip().replace("-", "_"): value.strip() for name, _, value in pairs}
+    try:
+        return Terms.model_validate(given)
+    except ValidationError as error:
+        raise UserError(f"--room takes NAME=VALUE: {describe(error)}") from error
+
+
+def _check_ways(ways: list[Way], trace: Trace) -> None:
+    """A replay in which nothing could happen would pass for one in which it cost nothing."""
+    if Way.DEFRAG in ways and not any(task.movable for task in trace.tasks):
+        raise UserError(f"{trace.name} has no movable job; add a movable column, or --all-movable")
+    if Way.PREEMPTION in ways and len({task.priority for task in trace.tasks}) == 1:
+        raise UserError(f"{trace.name} has no job that outranks another; add a priority column")
+
+
+def _replay(
+    machines: Sequence[Machine], trace: Trace, policy: str, makers: Sequence[Intervention]
+) -> Replay:
+    return Replay(machines, POLICIES[policy](trace), makers)
+
+
+def _play(
+    trace: Trace, replays: Mapping[str, Callable[[], Replay]]
 ) -> Iterator[tuple[str, Outcome]]:
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("", total=len(trace.tasks))
-        for position, name in enumerate(policies, 1):
-            step = f"Replaying {name} ({position} of {len(policies)})"
+        for position, name in enumerate(replays, 1):
+            step = f"Replaying {name} ({position} of {len(replays)})"
             progress.reset(bar, description=step)
             if not console.is_terminal:
                 console.print(step)
-            replay = Replay(machines, POLICIES[name](trace))
+            replay = replays[name]()
             yield name, replay.play(trace.tasks, lambda done: progress.update(bar, completed=done))
 
 

@@ -12,6 +12,8 @@ from extender.simulate.trace import Trace
 
 BASELINE = "koordinator"
 
+_HEADINGS = {"redoneGpuHours": "GPU-hours redone"}
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -43,7 +45,9 @@ class Comparison:
         """A header, then a row for each policy."""
         columns = self._columns()
         tallied = sorted({name for tally in self.tallies.values() for name in tally})
-        return [["Policy", *columns, *(name.capitalize() for name in tallied)]] + [
+        return [
+            ["Policy", *columns, *(_HEADINGS.get(name, name.capitalize()) for name in tallied)]
+        ] + [
             [
                 policy,
                 *(cell(score) for cell in columns.values()),

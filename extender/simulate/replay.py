@@ -73,7 +73,11 @@ class Replay:
         self.running: dict[int, Run] = {}  # By task number.
         self.running_on: dict[str, dict[int, Run]] = {name: {} for name in self.machines}
         self.kept: dict[int, Spot] = {}  # The sets kept for waiting tasks, by task number.
-        self._kept_for: dict[int, Task] = {}
+        self.kept_for: dict[int, Task] = {}
+        self.lookout: Callable[[Replay, Waiter, Spot], bool] | None = None
+        """An intervention may set this, to see each seat first. True if it has just kept a set."""
+        self.express: Callable[[Replay], None] | None = None
+        """An intervention may set this, to act at each event before the oldest pods start."""
         self._interventions = interventions
         self._finished: list[Run] = []
         self._ends: list[tuple[float, int, Run]] = []
@@ -92,6 +96,8 @@ class Replay:
             while arrivals and arrivals[-1].submit <= moment:
                 task = arrivals.pop()
                 self._enqueue(task, task.runtime)
+            if self.express:
+                self.express(self)
             self._start_all_that_fit()
             for intervention in self._interventions:
                 intervention.act(self)
@@ -114,13 +120,13 @@ class Replay:
         """Let nobody else onto this set. The task starts once it is clear, or sooner elsewhere."""
         self.release(task)
         self.kept[task.number] = spot
-        self._kept_for[task.number] = task
+        self.kept_for[task.number] = task
         self._refresh(spot.host.name)
 
     def release(self, task: Task) -> None:
         """Stop keeping a set for this task."""
         if spot := self.kept.pop(task.number, None):
-            del self._kept_for[task.number]
+            del self.kept_for[task.number]
             self._refresh(spot.host.name)
 
     def start(self, task: Task, spot: Spot) -> None:
@@ -180,20 +186,26 @@ class Replay:
         self.fleet.waiting[size] += 1
 
     def _start_all_that_fit(self) -> None:
-        for number, spot in list(self.kept.items()):
-            if not spot.mask & self.used(spot.host.name):
-                self.start(self._kept_for[number], spot)
+        self._start_on_kept_sets()
         full: set[int] = set()
         while heads := [
             next(iter(queue.values())) for size, queue in self.queues.items() if size not in full
         ]:
-            task = min(heads).task
-            if found := self.policy.place(self.fleet, task.job, self.now):
+            waiter = min(heads)
+            task = waiter.task
+            if not (found := self.policy.place(self.fleet, task.job, self.now)):
+                full.add(task.job.size)
+            elif self.lookout and self.lookout(self, waiter, found):
+                self._start_on_kept_sets()
+            else:
                 if task.number in self.kept:
                     full.clear()  # The set that was kept for it comes free.
                 self.start(task, found)
-            else:
-                full.add(task.job.size)
+
+    def _start_on_kept_sets(self) -> None:
+        for number, spot in list(self.kept.items()):
+            if not spot.mask & self.used(spot.host.name):
+                self.start(self.kept_for[number], spot)
 
     def _seat(self, task: Task, submit: float, remaining: float, spot: Spot) -> None:
         node = spot.host.name

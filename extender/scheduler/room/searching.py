@@ -11,6 +11,7 @@ from extender.scheduler.room.wants import Want
 
 _STRIDE = 400  # Work between two turns of the event loop, about half a millisecond's.
 _PLAN = 16  # Planning one node, against looking one up.
+_SECOND_CHANCES = 8  # Winners passed over for having become dearer.
 
 Planner = Callable[[Account, Pod], Clearing | None]
 
@@ -40,6 +41,7 @@ class Search:
             if clearing := await self._look(want, name, found):
                 clearings[name] = clearing
         # The ledger moved on meanwhile, so plan the winner once more.
+        second_chances = _SECOND_CHANCES
         while clearings:
             best = min(clearings.values())
             del clearings[best.node]
@@ -47,10 +49,11 @@ class Search:
             if not self._room.wants.may_use(want, best.node):
                 continue
             again = self._plan(self._room.ledger.accounts[best.node], want.pod)
-            if again and again.price <= best.price:
+            if again and (again.price <= best.price or not second_chances):
                 return again
             if again:
                 clearings[best.node] = again
+                second_chances -= 1
             await self._pace(_PLAN + len(clearings) // 4)
         self._hopeless.add(exactly)
         return None
