@@ -1,5 +1,5 @@
 """What `fabricfit demo` plays. A scenario is a module with a tuple of acts."""
 
-from extender.lab.scenarios import reported
+from extender.lab.scenarios import racks, reported
 
-ACTS = (*reported.ACTS,)
+ACTS = (*racks.ACTS, *reported.ACTS)
