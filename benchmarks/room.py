@@ -40,11 +40,12 @@ from extender.simulate.score import score
 
 HALVES = [["0"], ["0", "1"], ["01"], ["01", "2"], ["0", "1", "2"]]
 TRIALS = [
-    ("koordinator", []),
-    ("fabricfit", []),
-    ("fabricfit", [Way.LOOK_AHEAD]),
-    ("fabricfit", [Way.STARVATION]),
-    ("fabricfit", [Way.DEFRAG]),
+    ("koordinator", [], {}),
+    ("fabricfit", [Way.DEFRAG], {"defrag_every": "30m"}),
+    ("fabricfit", [Way.DEFRAG], {"defrag_every": "5m"}),
+    ("fabricfit", [], {}),
+    ("fabricfit", [Way.STARVATION], {}),
+    ("fabricfit", [Way.LOOK_AHEAD], {}),
 ]
 
 
@@ -126,17 +127,17 @@ def replay_philly(path, fleets):
     layout = board_topology("hgx-h100").to_layout()
     trace = read_trace(path, None).fitting(layout.board.sizes).all_movable()
     baseline = None
-    for policy, ways in TRIALS:
+    for policy, ways, terms in TRIALS:
         tally, scores = Counter(), []
         for machines in (shape.identical(layout, count) for count in fleets):
-            makers = interventions(ways, trace, Terms(), tally)
+            makers = interventions(ways, trace, Terms(**terms), tally)
             outcome = Replay(machines, POLICIES[policy](trace), makers).play(trace.tasks)
             scores.append(score(outcome, machines))
         stranded = sum(each.stranded_gpu_hours for each in scores)
         baseline = baseline or stranded
         waits = [statistics.fmean(each.mean_wait[size] for each in scores) / 60 for size in (1, 8)]
         print(
-            f"{'+'.join([policy, *ways])}: {stranded:,.0f} stranded GPU-hours "
+            f"{'+'.join([policy, *ways, *terms.values()])}: {stranded:,.0f} stranded GPU-hours "
             f"({stranded / baseline:.3f}); 1-GPU pods wait {waits[0]:.0f} min, "
             f"8-GPU pods {waits[1]:.0f} min; {dict(tally)}",
             flush=True,

@@ -30,7 +30,7 @@ class Terms(Section):
     starvation_share: float = Field(default=_SERVE.starvation_share, ge=0, le=1)
     max_moves: int = Field(default=defrag.MOVES_PER_HOUR, ge=0)
     cooldown: _Span = defrag.COOLDOWN
-    defrag_every: Seconds = 300.0
+    defrag_every: Seconds = 1800.0
     redo: _Span = 600.0
     """The most work that a pod loses when it is evicted or moved."""
 

@@ -61,7 +61,7 @@ def test_the_guard_lets_a_large_job_through_a_stream_and_higher_priority_through
 def test_defragmentation_moves_a_movable_job_at_its_next_run_and_within_its_limit():
     rows = [(0, DAY, 4, 0, True), (0, 10, 4), (1, DAY, 4), (20, 60, 8)]
     assert replay(rows, Way.DEFRAG, nodes=2, max_moves=0)[0][3] == [DAY]
-    starts, tally = replay(rows, Way.DEFRAG, nodes=2)
+    starts, tally = replay(rows, Way.DEFRAG, nodes=2, defrag_every="5m")
     assert (starts[0], starts[3], tally["moves"]) == ([0, 300], [300], 1)
 
 

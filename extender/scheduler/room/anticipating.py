@@ -54,9 +54,8 @@ class Anticipator:
             return
         now, nodes = room.clock(), room.departures.nodes()
         search = Search(room, self._exposed_set)
-        wants = (want for want in room.wants.by_uid.values() if want.pod.size > 1)
-        for want in in_queue_order(want for want in wants if self._is_unserved(want, now)):
-            if await search.best(want, nodes, None):
+        for want in in_queue_order(it for it in room.wants.by_uid.values() if it.pod.size > 1):
+            if self._is_unserved(want, now) and await search.best(want, nodes, None):
                 await room.surveyor.survey(want)
                 clearing = await search.best(want, nodes, None)
                 if clearing and self._is_unserved(want, now):
@@ -65,15 +64,17 @@ class Anticipator:
     async def adopt_nominees(self) -> None:
         """Hold a set for a pod that the scheduler nominated with no word to us."""
         room, now = self._room, self._room.clock()
-        for want in in_queue_order(
-            each for each in room.wants.by_uid.values() if each.pod.nominated
-        ):
+        nominees = (it for it in room.wants.by_uid.values() if it.pod.nominated)
+        for want in in_queue_order(it for it in nominees if it.pod.may_preempt):
             pod, node = want.pod, want.pod.nominated or ""
-            if self._is_unserved(want, now) and room.wants.may_use(want, node):
-                site = room.site(self._ledger.accounts[node], pod)
-                if clearing := coming_set(site, pod.size):
-                    reason = "kube-scheduler has nominated it for the node"
-                    room.hold(pod, clearing, Why.PREEMPTION, now + PREEMPTION_TERM, reason)
+            if not (self._is_unserved(want, now) and room.wants.may_use(want, node)):
+                continue
+            clearing = coming_set(room.site(self._ledger.accounts[node], pod), pod.size)
+            reason = "it is nominated for the node"
+            if clearing and clearing.blockers:
+                room.hold(pod, clearing, Why.PREEMPTION, now + PREEMPTION_TERM, reason)
+            elif clearing:  # With no victims in sight, the nomination may be a stale one.
+                room.hold(pod, clearing, Why.LOOK_AHEAD, room.due(clearing), reason)
 
     def _exposed_set(self, account: Account, pod: Pod) -> Clearing | None:
         """A coming set that can be entered piecemeal, unlike one that comes clear at once."""

@@ -48,10 +48,11 @@ class Reviewer:
         if reason := self._why_useless(want, account, hold):
             room.drop(pod, node, hold, reason)
             return
-        # A nominee may be waiting for victims that have no devices.
-        if account.is_clear(hold.devices) and pod.nominated != node:
+        if account.is_clear(hold.devices):
             self._clear_since[hold.identity] = clear_since
-            if now - clear_since > _UNTAKEN:
+            # A nominee may be waiting for victims that have no devices.
+            nominee = hold.why == Why.PREEMPTION and pod.nominated == node
+            if now - clear_since > (PREEMPTION_TERM if nominee else _UNTAKEN):
                 want.decline(node, now)
                 room.drop(pod, node, hold, "they are clear, yet the scheduler did not place it")
                 return
