@@ -155,7 +155,7 @@ def test_no_member_binds_until_every_hold_is_stored_and_a_restart_loses_nothing(
 def test_members_share_a_node_only_if_they_can_all_run_there(lab):
     for name in ("a", "b", "c", "d"):
         add_rack(lab, name, 2, taints=[{"key": name, "effect": "NoSchedule"}])
-    lab.start_fabricfit()
+    extender, _ = lab.start_fabricfit()
     term = {"labelSelector": {"matchLabels": {"app": "b"}}, "topologyKey": "kubernetes.io/hostname"}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
     listener = pod("", 2)["spec"]["containers"][0] | {
@@ -185,7 +185,7 @@ def test_members_share_a_node_only_if_they_can_all_run_there(lab):
     assert is_valid_set(h100(), first)
     assert is_valid_set(h100(), second)
     assert set(first).isdisjoint(second)
-    assert "gang_plans_lost_total 0.0" in httpx.get(f"{lab.processes[0].url}/metrics").text
+    assert "gang_plans_lost_total 0.0" in httpx.get(f"{extender.url}/metrics", trust_env=False).text
 
 
 def test_a_held_node_that_the_scheduler_stops_offering_leads_to_a_new_plan(lab):
@@ -201,6 +201,25 @@ def test_a_held_node_that_the_scheduler_stops_offering_leads_to_a_new_plan(lab):
         lab.api.patch("/api/v1/nodes/small-2", {"spec": {"taints": [taint]}})
         assert racks_of(lab, gang) == {"big"}
 
+    wait_for(lambda: not held_nodes(lab), "the holds to end")
+
+
+def test_members_are_nominated_for_their_nodes_only_while_those_are_held(lab):
+    rack = add_rack(lab, "rack", 2)
+    extender = lab.start_extender({"plan_ahead_from": 1})
+    gang = create_gang(lab, "train", 2)
+
+    def nominations():
+        return {lab.pod(name)["status"].get("nominatedNodeName") for name in gang}
+
+    # In place of a scheduler, which would bind them too soon to see.
+    for obj in [lab.pod(name) for name in gang]:
+        request = {"Pod": obj, "NodeNames": rack}
+        httpx.post(f"{extender.url}/filter", json=request, trust_env=False).raise_for_status()
+    wait_for(lambda: nominations() == set(rack), "both to be nominated")
+
+    lab.delete_node("rack-2")
+    wait_for(lambda: nominations() == {None}, "the nominations to be withdrawn")
     wait_for(lambda: not held_nodes(lab), "the holds to end")
 
 

@@ -7,6 +7,7 @@ from extender.core.gangs_holds import GangHold, drop_holds
 from extender.core.marks import is_pod_key
 from extender.core.pod import Pod
 from extender.scheduler.gangs.cases import Case, State, Wait
+from extender.scheduler.gangs.pointing import Pointer
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.gangs.telling import Teller
 from extender.scheduler.state import Extender
@@ -19,7 +20,7 @@ _STARTING = Wait(State.STARTING, "has room and is about to start")
 class Starter:
     def __init__(self, extender: Extender, settings: GangSettings, teller: Teller) -> None:
         self._extender, self._settings, self._teller = extender, settings, teller
-        self._ledger = extender.ledger
+        self._ledger, self._pointer = extender.ledger, Pointer(extender)
         self._started = extender.metrics.counter("gang_starts", "Plans opened to their members")
 
     def keep_waiting(self, case: Case, holds: Sequence[GangHold], doing: str) -> None:
@@ -65,5 +66,7 @@ class Starter:
         domain = self._ledger.nodes[staged[0].node].domain
         where = f" in domain {domain}" if domain else ""
         message = f"The gang {case.roll.key} has sets for {len(staged)} of its pods{where}"
+        nodes = {held.key: held.node for held in staged}
         for pod in members:
+            self._pointer.point(pod, nodes[pod.uid])
             self._extender.events.pod(pod, "GangPlaced", message, topic="gang")
