@@ -5,8 +5,10 @@ from tests.e2e.room import (
     HIGH,
     LOW,
     add_budget,
+    add_replica_set,
     holds,
     mark_ready,
+    pods_of,
     seat,
     terminating,
     wait_terminating,
@@ -84,20 +86,28 @@ def test_nobody_is_evicted_for_a_pod_that_may_not_preempt_or_could_not_run_there
     wait_for(lambda: not holds(lab, "a"), "the hold to end with its pod")
 
 
-def test_a_budget_must_spare_every_victim_before_the_first_goes(lab):
+@pytest.mark.report(30)
+def test_a_budget_must_spare_every_victim_at_once_and_replacements_stay_off_the_set(lab):
     lab.add_node("a")
-    for name, chip in (("web-0", "0"), ("web-1", "1")):
-        seat(lab, name, "a", chip, labels={"app": "web"})
+    lab.start_controllers("disruption", "replicaset")
+    victims = add_replica_set(lab, "web", 1, replicas=2)
+    for chip, name in enumerate(victims):
+        lab.bind(name, "a", str(chip))
         mark_ready(lab, name)
     seat(lab, "peer", "a", "4", priority=100)
-    lab.start_controllers("disruption")
     add_budget(lab, "web", keep=1, allowed=1)
     lab.start_fabricfit()
     lab.create_pod("urgent", 4, priority=100)
     lab.wait_refused("urgent", "not as one partition")
     hold_true(lambda: not terminating(lab) and not holds(lab, "a"), "no eviction", 1.5)
     add_budget(lab, "web", keep=0, allowed=2)
-    wait_terminating(lab, ["web-0", "web-1"])
+    wait_terminating(lab, victims)
+
+    for name in wait_for(lambda: len(it := pods_of(lab, "web")) == 2 and it, "replacements"):
+        assert lab.wait_assignment(name)["devices"][0] in HIGH
+    for name in victims:
+        lab.force_delete(name)
+    assert lab.wait_assignment("urgent")["devices"] == LOW
 
 
 def test_a_victim_that_the_api_refuses_is_planned_around_and_its_neighbour_lives(lab):
@@ -124,6 +134,7 @@ def test_the_schedulers_victims_are_swapped_for_one_partition_that_stays_the_nom
     assert holds(lab, "hgx-1") == [("default/urgent", "preemption", HIGH)]
     assert not holds(lab, "hgx-2")
     wait_for(lambda: metric(extender, EVICTIONS) == 4, "the evictions to be counted")
+    lab.wait_event(victims[0], "Preempted for default/urgent")
 
     # The count now leaves room for a small pod beside the nominee.
     for name in ("hgx-10", *victims[:3]):
@@ -205,6 +216,17 @@ def test_the_verb_drops_hopeless_nodes_fills_empty_lists_and_passes_unmanaged_on
     hold_true(
         lambda: not revise(lab, caller, "urgent", scattered=["dear"], other=["whole"]), "no victims"
     )
+
+
+def test_a_victim_that_is_slow_to_go_does_not_cost_a_second_one(lab):
+    lab.add_node("a")
+    seat(lab, "slow", "a", "0", priority=1)
+    seat(lab, "next", "a", "4", priority=2)
+    lab.start_fabricfit({"room": {"patience": "0.1s"}})
+    lab.create_pod("urgent", 4, priority=100)
+    wait_terminating(lab, ["slow"])
+    lab.annotate_pod("urgent", {"retry": "now"})
+    hold_true(lambda: terminating(lab) == {"slow"} and holds(lab, "a"), "one victim only", 2)
 
 
 def test_with_preemption_off_the_wrong_shape_evicts_nobody(lab):

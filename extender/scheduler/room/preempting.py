@@ -80,7 +80,8 @@ class Preemptor:
         return (
             self.refusal_of(pod) is not None
             and room.wants.is_open(want, room.clock())
-            and not (room.is_served(pod) or room.is_room_coming(pod))
+            and not any(hold.why == Why.PREEMPTION for _, hold in self._ledger.holds_for(pod.uid))
+            and not room.is_room_coming(pod)
             and not (pod.nominated and self._scheduler_is_preempting(pod.nominated))
         )
 

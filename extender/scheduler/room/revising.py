@@ -175,12 +175,20 @@ class Reviser:
         node, victims = want.proposed
         if pod.nominated == node:
             want.proposed = None
-            self._room.extender.metrics.evictions.labels(Why.PREEMPTION.value).inc(len(victims))
+            self._announce(pod, node, victims)
         elif before is None or before.nominated != pod.nominated:
             self._room.withdraw_proposal(want)
             for account, hold in self._ledger.holds_for(pod.uid):
                 if account.node.name == node:
                     self._room.drop(pod, node, hold, f"kube-scheduler chose {pod.nominated}")
+
+    def _announce(self, pod: Pod, node: str, victims: Sequence[str]) -> None:
+        """The scheduler's own event names the preemptor only by its UID."""
+        extender = self._room.extender
+        extender.metrics.evictions.labels(Why.PREEMPTION.value).inc(len(victims))
+        message = f"Preempted for {pod.title} (priority {pod.priority}), which needs room on {node}"
+        for victim in filter(None, map(self._ledger.pods.get, victims)):
+            extender.events.pod(victim, "Evicted", message, warning=True)
 
 
 def _adds_no_violation(

@@ -1,5 +1,7 @@
 """What the ways of making room share: who waits, who leaves, and the holds."""
 
+from math import inf
+
 from extender.core.account import Account
 from extender.core.marks import Hold
 from extender.core.pod import Pod
@@ -43,11 +45,22 @@ class Room:
         return site_of(account, held_against(account, pod) if account.holds else 0, describe)
 
     def is_room_coming(self, pod: Pod) -> bool:
-        """Whether a set is held for this pod that only pods which are leaving still use."""
-        return any(
-            self.staying_in(account, hold) == [] and not account.is_clear(hold.devices, pod.uid)
-            for account, hold in self.ledger.holds_for(pod.uid)
-        )
+        """Whether a set is held for this pod that only pods which are leaving still use.
+
+        Its own victims count for however long they take, and other pods until they seem stuck.
+        """
+        leaving, stuck = self.departures.since, self.clock() - self.settings.patience
+        for account, hold in self.ledger.holds_for(pod.uid):
+            mask = account.layout.mask(hold.devices)
+            users = [
+                uid for uid, owned in account.owners.items() if owned & mask and uid != pod.uid
+            ]
+            since = -inf if hold.why in (Why.PREEMPTION, Why.DEFRAG) else stuck
+            # The plugin may still report a pod that has gone.
+            present = (uid for uid in users if uid in account.claims)
+            if users and all(leaving.get(uid, -inf) > since for uid in present):
+                return True
+        return False
 
     def is_served(self, pod: Pod) -> bool:
         """Whether anything surer than the starvation guard has been done for this pod."""
