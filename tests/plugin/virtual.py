@@ -16,7 +16,7 @@ class _Skipper(selectors.SelectSelector):
         return []
 
 
-class _Loop(asyncio.SelectorEventLoop):
+class VirtualLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         self._skipper = _Skipper()
         super().__init__(self._skipper)
@@ -32,7 +32,7 @@ def clock():
 def virtual_time(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        with asyncio.Runner(loop_factory=_Loop) as runner:
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
             runner.run(test(*args, **kwargs))
 
     return run

@@ -1,0 +1,140 @@
+"""One node: its hardware, its containers, its disk, and the real plugin on it."""
+
+import asyncio
+from random import Random
+
+from extender.kube.api import Api
+from extender.lab.manifests import node
+from extender.lab.topologies import RESOURCE, device_ids
+from extender.plugin.agent import Agent
+from extender.plugin.backends.base import FabricAway, PartitionFault
+from extender.plugin.guard import Refused
+from extender.plugin.listing import KubeletAway
+from extender.plugin.settings import PluginSettings
+from extender.records.topology import Topology
+from tests.doubles.fabric import MemoryBackend, MemoryFabric
+from tests.plugin.virtual import clock
+from tests.plugin.world import MemoryStore
+from tests.simulation.boards import BOARDS, spell, valid_sets
+from tests.simulation.kubelet import Kubelet
+from tests.simulation.network import Link
+from tests.simulation.processes import Process
+
+
+class Machine:
+    def __init__(self, world, name, board, labels):
+        self.world, self.name, self.chance = world, name, Random(world.chance.random())
+        document = BOARDS[board]()
+        self.devices, self.sets = device_ids(document), valid_sets(document)
+        topology = Topology.from_document(document)
+        self.fabric = None if board == "mesh" else _Fabric(topology, self)
+        self.backend, self._store = MemoryBackend(topology, self.fabric), MemoryStore()
+        self.faulty_since = {}
+        self.records = {}
+        """The kubelet's checkpoint: by pod UID, each container's devices."""
+        self.running, self.exited = {}, set()
+        """By pod UID, the devices that its processes have open; and the pods that have ended."""
+        self.lists_finished_pods = self.chance.random() < 0.5  # As kubelets do up to 1.33.
+        obj = node(name, allocatable={RESOURCE: 0}, labels={"board": board, **labels})
+        obj["metadata"]["uid"] = name
+        world.api.store("nodes", name, obj)
+        self.kubelet = self.plugin = None
+        self.revive()
+
+    def revive(self):
+        """Start whichever of the kubelet and the plugin is dead."""
+        if not (self.kubelet and self.kubelet.process.alive):
+            self.kubelet = Kubelet(self)
+        if not (self.plugin and self.plugin.alive):
+            self.plugin = plugin = Process(f"plugin-{self.name}", self.world.journal, Refused)
+            plugin.link = Link(self.world, plugin)
+            self.agent = Agent(
+                PluginSettings(backend="file", node_name=self.name),
+                api=Api(plugin.link),
+                backend=self.backend,
+                lister=_Lister(self),
+                store=self._store,
+                clock=clock,
+            )
+            plugin.spawn(self.agent.run())
+            plugin.spawn(self._stay_registered(plugin, self.agent))
+
+    def given(self, uid):
+        return frozenset().union(*self.records.get(uid, {}).values())
+
+    def start(self, uid):
+        devices = self.given(uid)
+        self.world.auditor.starting(self, uid, devices)
+        self.running[uid] = devices
+        self.backend.open |= devices
+        self.world.journal.step("start", self.name, f"{uid} on {spell(devices)}")
+
+    def exit(self, uid):
+        if uid in self.running:
+            self.backend.open -= self.running.pop(uid)
+            self.exited.add(uid)
+            self.kubelet.nudge(uid)
+            self.world.journal.step("exit", self.name, uid)
+
+    def set_faulty(self, devices):
+        self.faulty_since = {device: self.faulty_since.get(device, clock()) for device in devices}
+        self.backend.withheld = dict.fromkeys(devices, "it has fallen off the bus")
+
+    async def _stay_registered(self, plugin, agent):
+        await agent.ready.wait()
+        while True:
+            await asyncio.sleep(self.chance.uniform(0.005, 0.05))
+            kubelet = self.kubelet
+            if kubelet.process.alive:
+                kubelet.register(plugin, agent)
+                agent.connected()
+                await kubelet.process.died.wait()
+                agent.disconnected()
+
+
+class _Lister:
+    def __init__(self, machine):
+        self._machine = machine
+
+    async def list(self, resource):
+        kubelet = self._machine.kubelet
+        await asyncio.sleep(0.001)
+        if not kubelet.process.alive:
+            raise KubeletAway("the kubelet does not answer")
+        listing = kubelet.list_pods()
+        await asyncio.sleep(0.001)
+        return listing
+
+    async def checkpoint(self, resource):
+        return {uid: self._machine.given(uid) for uid in self._machine.records}
+
+
+class _Fabric(MemoryFabric):
+    """A switch that has begun is carried out even if the plugin dies."""
+
+    def __init__(self, topology, machine):
+        super().__init__(topology)
+        self._machine, self.seconds = machine, 0.05
+
+    def active_sets(self):
+        return [self.table[number] for number in self.on]
+
+    async def activate(self, partition):
+        await self._switch(super().activate, partition)
+
+    async def deactivate(self, partition):
+        await self._switch(super().deactivate, partition)
+
+    async def _switch(self, switch, partition):
+        async def carry_out():
+            try:
+                await switch(partition)
+            except (FabricAway, PartitionFault) as error:
+                return error
+            self.switches.clear()
+            devices = spell(self.table[partition])
+            self._machine.world.journal.step(switch.__name__, self._machine.name, devices)
+            return None
+
+        if error := await asyncio.shield(carry_out()):
+            raise error

@@ -1,0 +1,133 @@
+"""The users, and the controllers that replace their pods."""
+
+import asyncio
+import itertools
+from random import Random
+
+from extender.lab.manifests import container, pod
+from extender.lab.topologies import RESOURCE
+from extender.records.base import write_time
+from tests.plugin.virtual import clock
+from tests.simulation.apiserver import is_finished, merged, name_of, node_of, uid_of
+from tests.simulation.processes import later
+
+GANG, GANG_SIZE = "fabricfit.io/gang", "fabricfit.io/gang-size"
+
+_SIZES = (1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8)
+_TERM = {"matchExpressions": [{"key": "board", "operator": "Exists"}]}
+_PREFERENCE = {
+    "nodeAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": _TERM}]
+    }
+}
+
+
+def size_of(obj):
+    return int(obj["metadata"]["labels"]["gpus"])
+
+
+def priority_of(obj):
+    return obj["spec"]["priority"]
+
+
+def containers_of(obj):
+    """Names and sizes, in the order of admission."""
+    listed = [*obj["spec"].get("initContainers", ()), *obj["spec"]["containers"]]
+    return [(each["name"], int(each["resources"]["limits"][RESOURCE])) for each in listed]
+
+
+def may_run_on(obj, node):
+    return obj["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
+
+
+class Users:
+    def __init__(self, world):
+        self._world, self._api, self._chance = world, world.api, Random(world.chance.random())
+        self._numbers = itertools.count()
+        self._templates = {}
+        """By UID, for the pods that a controller will make again under the same name."""
+        self._backlog = self._chance.choice([1, 4, 10])
+        self._api.followers[self._replace] = None
+
+    async def churn(self):
+        chance, pause = self._chance, self._chance.choice([0.15, 0.4])
+        try:
+            while True:
+                await asyncio.sleep(chance.expovariate(1 / pause))
+                pods = list(self._api.pods.values())
+                waiting = sum(not node_of(obj) for obj in pods)
+                if chance.random() < (0.65 if waiting < self._backlog else 0.1):
+                    self._submit()
+                elif pods:
+                    self.end(chance.choice(pods))
+        finally:
+            self._templates.clear()
+
+    def end(self, obj):
+        """Have a pod finish, or delete it."""
+        uid, chance = uid_of(obj), self._chance
+        machine = self._world.machines.get(node_of(obj))
+        if chance.random() < 0.7:
+            self._templates.pop(uid, None)
+        if machine and uid in machine.running and chance.random() < 0.4:
+            machine.exit(uid)
+            return
+        force = "force" in self._world.features and chance.random() < 0.4
+        self._api.delete_pod(name_of(obj), uid, force=force)
+        self._world.journal.step("force delete" if force else "delete", "user", uid)
+
+    def _submit(self):
+        chance, features = self._chance, self._world.features
+        name, size, options = f"p{next(self._numbers)}", chance.choice(_SIZES), {"priority": 0}
+        if "priorities" in features:
+            options["priority"] = chance.choice([0, 0, 0, 10, 100])
+        if "gangs" in features and chance.random() < 0.12:
+            self._submit_gang(name, options)
+            return
+        if "bypass" in features and chance.random() < 0.12:
+            options["node"] = chance.choice(list(self._world.machines))
+        elif chance.random() < 0.15:
+            options["affinity"] = _PREFERENCE
+        elif chance.random() < 0.15:
+            options["nodeSelector"] = {"board": chance.choice(self._world.boards)}
+        if size > 1 and chance.random() < 0.2:
+            first = chance.randrange(1, size)
+            options["containers"] = [container("main", first), container("second", size - first)]
+        if chance.random() < 0.1:
+            options["init"] = [container("init", chance.randint(1, size))]
+        self._create(_template(name, size, options), owned=chance.random() < 0.3)
+
+    def _submit_gang(self, name, options):
+        count, size = self._chance.choice([2, 2, 3]), self._chance.choice([1, 2, 2, 4])
+        options["annotations"] = {GANG: name, GANG_SIZE: str(count)}
+        for member in range(count):
+            self._create(_template(f"{name}-{member}", size, options), owned=True)
+
+    def _create(self, template, *, owned):
+        name = name_of(template)
+        uid = f"{name}.{next(self._numbers)}"
+        metadata = {"uid": uid, "creationTimestamp": write_time(clock())}
+        if owned:
+            self._templates[uid] = template
+            owner = {"kind": "StatefulSet", "uid": name.partition("-")[0], "controller": True}
+            metadata["ownerReferences"] = [owner]
+        obj = merged(template, {"metadata": metadata, "status": {"phase": "Pending"}})
+        self._api.store("pods", name, obj)
+        text = f"{uid} {containers_of(obj)} priority {priority_of(obj)} {node_of(obj) or ''}"
+        self._world.journal.step("create", "user", text)
+
+    def _replace(self, change):
+        if change.kind == "pods" and (change.new is None or is_finished(change.new)):
+            later(self._chance.expovariate(4), self._make_again, change.new or change.old)
+
+    def _make_again(self, obj):
+        if template := self._templates.pop(uid_of(obj), None):
+            self._api.store("pods", name_of(obj), None)
+            self._create(template, owned=not node_of(template))
+
+
+def _template(name, size, options):
+    obj = pod(name, size, labels={"gpus": str(size)}, **options)
+    for each in [*obj["spec"].get("initContainers", ()), *obj["spec"]["containers"]]:
+        each["resources"]["requests"] = each["resources"]["limits"]
+    return obj
