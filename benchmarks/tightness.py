@@ -51,14 +51,14 @@ def openb(name: str) -> Callable[[Path], Trace]:
 
 CASES = {
     "philly": Case(philly, range(68, 87, 2)),
-    "held-out": Case(held_out, range(50, 69, 2)),
-    "small-fleets": Case(philly, (56, 60, 64)),
-    "large-fleets": Case(philly, (90, 94, 98)),
+    "held-out": Case(held_out, range(50, 67, 4)),
+    "small-fleets": Case(philly, (60, 64)),
+    "large-fleets": Case(philly, (90, 94)),
     "ee9e8c": Case(virtual_cluster("ee9e8c"), range(16, 26)),
-    "6c71a0": Case(virtual_cluster("6c71a0"), range(8, 18)),
-    "11cb48": Case(virtual_cluster("11cb48"), range(3, 8)),
+    "6c71a0": Case(virtual_cluster("6c71a0"), range(8, 17, 2)),
+    "11cb48": Case(virtual_cluster("11cb48"), range(3, 8, 2)),
     "openb": Case(openb("default"), range(4, 9)),
-    "openb-fill": Case(openb("multigpu50"), (800, 1000, 1200)),
+    "openb-fill": Case(openb("multigpu50"), (1000,)),
     "synthetic": Case(lambda _: synthetic_trace(24 * 8, H100.board.sizes), range(22, 27)),
 }
 

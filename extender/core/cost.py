@@ -11,7 +11,7 @@ from typing import NamedTuple
 from extender.core.board import Board, Damage
 from extender.core.fleet import Host
 from extender.core.lifetimes import PERIODS, Curve, group_of
-from extender.core.outlook import Outlook
+from extender.core.outlook import Outlook, reach
 from extender.core.pod import Job
 
 _HORIZON = 75 * 86_400.0  # Time this far ahead counts half.
@@ -19,7 +19,7 @@ _PERIOD_WEIGHTS = tuple((end - start) / (1 + end / 2**0.5 / _HORIZON) for start,
 
 # The weights are relative to delaying the whole node for all of the pod's life.
 _DELAYING_HALF = 0.55
-_BREAKING_HALF = 0.2
+_BREAKING_HALF = 0.15
 
 
 class Leanings(NamedTuple):
@@ -28,10 +28,11 @@ class Leanings(NamedTuple):
     full: float  # Its devices are in use.
     lasting: float  # It will be in use for long.
     kin: float  # Its pods are of the pod's own group, and those tend to end together.
+    snug: float  # It will not far outlast the pod, so room there is no use to a longer one.
 
 
-_UNDECLARED = Leanings(full=0.35, lasting=1.3, kin=0.28)
-_DECLARED = Leanings(full=0.3, lasting=0.0, kin=0.0)
+_UNDECLARED = Leanings(full=0.4, lasting=0.8, kin=0.2, snug=0.0)
+_DECLARED = Leanings(full=0.15, lasting=0.0, kin=0.0, snug=1.3)
 
 
 class Option(NamedTuple):
@@ -49,17 +50,19 @@ class Appraiser:
     def __init__(self, job: Job, ended: Curve) -> None:
         self._size, self._group = job.size, group_of(job)
         self._leanings = _UNDECLARED if job.duration is None else _DECLARED
+        self._reach = reach(ended)
         alive = [weight * (1 - gone) for weight, gone in zip(_PERIOD_WEIGHTS, ended, strict=True)]
         life = sum(alive) or 1.0
         self._life = [part / life for part in alive]
 
     def node_cost(self, host: Host, outlook: Outlook) -> float:
-        full, lasting, kin = self._leanings
+        full, lasting, kin, snug = self._leanings
         return (
             sum(map(mul, self._life, outlook.empty))
             - full * host.busy.bit_count() / host.board.width
             - lasting * outlook.reach
             - kin * outlook.groups.count(self._group) / (len(outlook.groups) or 1)
+            - snug * (1 - max(0.0, outlook.reach - self._reach))
         )
 
     def best_set(self, host: Host, outlook: Outlook, *, least_damage: bool) -> tuple[float, int]:
