@@ -6,6 +6,7 @@ import pytest
 
 from extender.lab import ControlPlane, Lab
 from tests.conftest import LAB
+from tests.guest import debian
 from tests.guest.installation import Installation
 from tests.guest.machine import Guest
 from tests.guest.node import GpuNode
@@ -16,9 +17,10 @@ RELEASES = pytest.StashKey[list]()
 @pytest.fixture(scope="session")
 def booted(tmp_path_factory):
     """It has a control plane of its own, because the shared one is wiped between tests."""
+    debian.install_tools()
     installation = Installation(tmp_path_factory.mktemp("installed"))
     with ControlPlane() as plane, Lab(plane) as lab:
-        guest = Guest(lab, read_only=[installation.folder])
+        guest = Guest(lab, installation)
         try:
             guest.power_on()
             lab.start_fabricfit()

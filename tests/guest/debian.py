@@ -38,6 +38,10 @@ def install_tools():
         _apt_get_as_root("install", "--yes", "--no-install-recommends", *missing)
 
 
+def make_disk(tree, disk):
+    run(find_tool("mke2fs"), "-q", "-t", "ext4", "-d", tree, disk, "4G")
+
+
 class Archive:
     """The machine's mirror, read through lists of our own, so that its apt learns nothing new."""
 

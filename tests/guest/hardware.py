@@ -10,6 +10,7 @@ from extender.lab.topologies import RESOURCE
 from tests.doubles.hgx import HgxDouble
 from tests.doubles.nvml import uuid_of
 
+GUEST_SYSFS = "/run/sysfs"
 TRAINING_MS = 1500
 """How long an activation takes. Were it instant, a late one could pass for a timely one."""
 
@@ -17,6 +18,8 @@ TRAINING_MS = 1500
 class Hardware:
     fm = None
     """The double of Fabric Manager, if sets need activating."""
+    sysfs = None
+    """A tree for GUEST_SYSFS. Surveying it in a shared folder would keep the guest busy."""
     device_nodes: dict[str, str]
     """By device id."""
     partitions: dict[frozenset[str], int]
@@ -48,12 +51,11 @@ class _Hgx(Hardware):
     def __init__(self, folder, **host):
         super().__init__()
         self.server = HgxDouble(folder, "kubeswift", **host)
-        self.fm = self.server.fm
-        self.fm.set("delay_ms", TRAINING_MS)
+        self.fm, self.sysfs = self.server.fm, self.server.host.sys
         self._section = {
             "address": self.fm.address,
             "library": str(shutil.copy(self.fm.library, folder)),
-            "sys_root": str(self.server.host.sys),
+            "sys_root": GUEST_SYSFS,
         }
         self.settings = {
             "backend": "fabric-manager",

@@ -90,7 +90,7 @@ def _write_disk(parts, kubelet, tree, target):
     _install(FILES / "kubelet.yaml", tree / "etc/kubelet.yaml")
     _install(FILES / "loopback.conflist", tree / "etc/cni/net.d/loopback.conflist")
     (tree / "images.tar").write_bytes(_container_images(tree / "bin/busybox"))
-    debian.run(debian.find_tool("mke2fs"), "-q", "-t", "ext4", "-d", tree, target, "4G")
+    debian.make_disk(tree, target)
 
 
 def _container_images(busybox):

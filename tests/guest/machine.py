@@ -11,7 +11,7 @@ import httpx
 import yaml
 
 from extender.lab import LabError, wait_for
-from tests.guest import debian, image
+from tests.guest import image
 
 NODE = "hgx"
 PATIENCE = 300.0
@@ -19,6 +19,7 @@ PATIENCE = 300.0
 
 _OWN_ADDRESS = "10.0.2.15"
 _API_ADDRESS = "10.0.2.100:6443"
+_THROWAWAY_DISK = "format=raw,if=virtio,snapshot=on"
 _MOUNT = "mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000"
 
 
@@ -68,21 +69,22 @@ class Service:
 
 
 class Guest:
-    """It sees the lab's folder, Python and `read_only` folders at the paths they have here."""
+    """It sees the lab's folder, Python and the installation at the paths they have here."""
 
-    def __init__(self, lab, read_only=()):
+    def __init__(self, lab, installation):
         self.folder = lab.folder
         self.services = []
-        self._lab = lab
-        constant = sorted({Path(sys.base_prefix), Path(sys.prefix), *read_only})
+        self._lab, self._installation = lab, installation
+        constant = sorted({Path(sys.base_prefix), Path(sys.prefix)})
         self._shares = dict.fromkeys(constant, "ro,cache=loose") | {lab.folder: "rw"}
         self.kubeconfig = self._write_kubeconfig()
         self.containerd = Service(self, "containerd", ["containerd"])
         flags = ["--config=/etc/kubelet.yaml", f"--kubeconfig={self.kubeconfig}"]
-        self.kubelet = Service(self, "kubelet", ["kubelet", *flags, f"--node-ip={_OWN_ADDRESS}"])
+        # Gathering container statistics would take much of the emulated processor.
+        flags += [f"--node-ip={_OWN_ADDRESS}", "--housekeeping-interval=1h"]
+        self.kubelet = Service(self, "kubelet", ["kubelet", *flags])
 
     def power_on(self):
-        debian.install_tools()
         command = self._qemu_command(image.build())
         with socket.create_server(str(self.folder / "agent"), family=socket.AF_UNIX) as listener:
             self._qemu = self._lab.run("qemu", command)
@@ -139,6 +141,8 @@ class Guest:
         for number, (folder, options) in enumerate(self._shares.items()):
             place = shlex.quote(str(folder))
             self.shell(f"mkdir -p {place} && {_MOUNT},{options} share{number} {place}")
+        place = shlex.quote(str(self._installation.folder))
+        self.shell(f"mkdir -p {place} && mount -t ext4 -o noatime /dev/vdb {place}")
 
     def _is_ready(self):
         node = self._lab.api.find(f"/api/v1/nodes/{NODE}")
@@ -157,17 +161,18 @@ class Guest:
         relay = f"socat - TCP:127.0.0.1:{httpx.URL(self._lab.plane.url).port},nodelay"
         forward = _escape(f"tcp:{_API_ADDRESS}-cmd:{relay}")
         options = [
-            ("-accel", "tcg,thread=multi,tb-size=512"),
+            ("-accel", "tcg,tb-size=512"),
             ("-machine", "q35"),
             ("-cpu", "Westmere"),
-            ("-smp", "2"),
+            ("-smp", "1"),  # On a busy host, a second processor spins waiting for the first.
             ("-m", "1536"),
             ("-display", "none"),
             ("-serial", f"file:{self.folder / 'console.log'}"),
             ("-kernel", built / "kernel"),
             ("-initrd", built / "initramfs"),
             ("-append", "console=ttyS0 quiet mitigations=off apparmor=0 cryptomgr.notests"),
-            ("-drive", f"file={_escape(built / 'disk')},format=raw,if=virtio,snapshot=on"),
+            ("-drive", f"file={_escape(built / 'disk')},{_THROWAWAY_DISK}"),
+            ("-drive", f"file={_escape(self._installation.disk)},{_THROWAWAY_DISK}"),
             ("-device", "virtio-rng-pci"),
             ("-netdev", f"user,id=net,restrict=on,ipv6=off,guestfwd={forward}"),
             ("-device", "virtio-net-pci,netdev=net,romfile="),

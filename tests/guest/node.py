@@ -10,7 +10,7 @@ from typing import NamedTuple
 from extender.lab import wait_for
 from extender.lab.cluster import assignment_of, name_of
 from extender.lab.manifests import STOCK_SCHEDULER
-from tests.guest.hardware import KINDS
+from tests.guest.hardware import GUEST_SYSFS, KINDS, TRAINING_MS
 from tests.guest.machine import NODE, PATIENCE, Service
 from tests.guest.pods import Testimony
 
@@ -33,8 +33,12 @@ class GpuNode:
 
     def fit(self, kind):
         """Gives the empty node that kind of hardware and a plugin, unless it has them."""
-        if kind == self.kind:
-            return
+        if kind != self.kind:
+            self._refit(kind)
+        if self.hardware.fm:
+            self.hardware.fm.set("delay_ms", TRAINING_MS)
+
+    def _refit(self, kind):
         self.strip()
         self.hardware = KINDS[kind](Path(tempfile.mkdtemp(dir=self.lab.folder)))
         self.plug_in_devices()
@@ -60,6 +64,8 @@ class GpuNode:
         """Each is /dev/null by another name."""
         nodes = " ".join(["/dev/vfio/vfio", *self.hardware.device_nodes.values()])
         self.guest.shell(f"mkdir -p /dev/vfio; for node in {nodes}; do mknod $node c 1 3; done")
+        if tree := self.hardware.sysfs:
+            self.guest.shell(f"rm -rf {GUEST_SYSFS}; cp -a {shlex.quote(str(tree))} {GUEST_SYSFS}")
         if spec := self.hardware.cdi_spec:
             text = shlex.quote(json.dumps(spec))
             self.guest.shell(f"mkdir -p /etc/cdi; echo {text} >/etc/cdi/nvidia.json")
@@ -157,7 +163,8 @@ class GpuNode:
     def clear(self):
         """Deletes every pod, and waits for them and their partitions to go."""
         fm = self.hardware and self.hardware.fm
-        was_active = bool(fm and fm.active)
+        if was_active := bool(fm and fm.active):
+            fm.clear("delay_ms")  # The time that is measured is the plugin's.
         for pod in self.lab.pods():
             self.lab.delete(name_of(pod))
         states = {"gone": lambda: not self.lab.pods(), "released": lambda: not (fm and fm.active)}

@@ -29,7 +29,7 @@ from extender.kubelet.podresources_pb2_grpc import PodResourcesListerStub
 RESOURCE = "example.com/scripted"
 IDS = "01234567"
 
-_POLL = 0.3
+_POLL = 0.5
 
 
 class ScriptedPlugin(rpc.DevicePluginServicer):
