@@ -76,10 +76,10 @@ class Operator:
     def resources(self):
         return self._api.items(RESOURCES)
 
-    def ask(self, name, node, size):
-        """A request, as a person would make one."""
+    def ask(self, name, node, size, owner="a-person"):
         wanted = {"type": "gpu", "model": MODEL, "size": size, "target_node": node}
-        self._create(REQUESTS, "ComposabilityRequest", {"name": name}, {"resource": wanted})
+        metadata = {"name": name, "labels": {MANAGED_BY: owner}}
+        self._create(REQUESTS, "ComposabilityRequest", metadata, {"resource": wanted})
 
     def _run(self):
         try:

@@ -1,6 +1,8 @@
 """Composable GPUs under the real kube-scheduler, with a stand-in for CoHDI's operator."""
 
 import json
+import subprocess
+import sys
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -77,6 +79,13 @@ class Rack:
         wanted = (request["spec"]["resource"] for request in self.operator.requests())
         return {each["target_node"]: each["size"] for each in wanted}
 
+    def pass_the_deadline(self):
+        (request,) = self.operator.requests()
+        metadata, key = request["metadata"], "fabricfit.io/growth"
+        growth = json.loads(metadata["annotations"][key]) | {"deadline": "2020-01-01T00:00:00Z"}
+        changes = {"metadata": {"annotations": {key: json.dumps(growth)}}}
+        self.lab.api.patch(f"{cohdi_crds.REQUESTS}/{metadata['name']}", changes)
+
     def wait_clean(self, node, pool):
         def left():
             marks = {"fabricfit.io/hold", "fabricfit.io/restrictions"}
@@ -113,6 +122,11 @@ def rack(lab):
 
 def devices(lab, name):
     return sorted(lab.wait_assignment(name)["devices"])
+
+
+def shown(lab, *arguments):
+    command = [sys.executable, "-m", "extender", *arguments, "--kubeconfig", lab.kubeconfig]
+    return " ".join(subprocess.check_output(command, text=True).split())
 
 
 def test_a_waiting_pod_runs_on_gpus_composed_for_it_and_they_go_back_once_idle(lab, rack):
@@ -239,11 +253,16 @@ def test_a_killed_extender_orders_nothing_twice_and_leaks_nothing(lab, rack):
 def test_an_empty_pool_ends_in_a_report_and_takes_no_gpu_from_a_running_pod(lab, rack):
     operator = rack.install_cohdi("ab")
     rack.add_node("box")
-    rack.start(**GROWING, deadline="6s", idle="500ms")
+    rack.start(**GROWING, idle="500ms")
     lab.create_pod("first", 1)
     assert devices(lab, "first") == ["GPU-a"]
 
     lab.create_pod("second", 3)
+    rack.wait_withheld("box", "gpu-0004", cohdi.NO_GPU_LEFT)
+    wait_for(lambda: len(rack.withheld("box")) == 2, "the pool's last GPU to come Online")
+    assert "attaching since" in shown(lab, "status")
+    assert "held for it (composing)" in shown(lab, "explain", "second")
+    rack.pass_the_deadline()
     message = lab.wait_event("second", "ComposingFailed")["message"]
     assert all(word in message for word in ("node box", "attaching since", cohdi.NO_GPU_LEFT))
     wait_for(lambda: len(operator.resources()) == 2, "the missing GPUs to be cancelled")
@@ -251,7 +270,12 @@ def test_an_empty_pool_ends_in_a_report_and_takes_no_gpu_from_a_running_pod(lab,
     assert operator.detached == []
     assert lab.node_record("box", "fabricfit.io/hold") is None
 
+    operator.loaded.add("box")
     lab.finish("first")
+    rack.wait_withheld("box", "GPU-a", "going back")
+    lab.create_pod("third", 1)
+    lab.wait_refused("third", "going back to the pool")
+    operator.loaded.clear()
     rack.wait_clean("box", pool=2)
 
 
@@ -279,17 +303,16 @@ def test_a_pod_that_slips_in_keeps_its_gpu_from_a_withdrawal_that_lands_late(lab
 def test_a_detach_that_never_ends_is_reported_and_the_fixed_gpus_serve_again(lab, rack):
     operator = rack.install_cohdi("a")
     rack.add_node("box", 1)
-    rack.start(**GROWING, deadline="6s", idle="500ms", gpu_operator_namespace="nvidia")
-    lab.create_pod("first", 2)
-    lab.wait_bound("first")
     operator.lacks_daemon_set = True
-    lab.finish("first")
+    operator.ask("left-over", "box", 1, owner="fabricfit")
+    wait_for(lambda: state_of(operator.requests()[0]) == "Running", "the GPU")
+    rack.start(**GROWING, deadline="3s", idle="500ms", gpu_operator_namespace="nvidia")
     wait_for(lambda: operator.detached, "the GPU to be pulled")
 
     lab.create_pod("second", 1)
-    lab.wait_refused("second", "going back to the pool")
-    message = lab.wait_event("box", "ComposableGpuStuck", "Node")["message"]
-    assert all(word in message for word in ("GPU-a", "nvidia-dcgm", "namespace nvidia"))
+    event = lab.wait_event("box", "namespace nvidia", "Node")
+    assert event["reason"] == "ComposableGpuStuck"
+    assert all(word in event["message"] for word in ("GPU-a", "node box", "nvidia-dcgm"))
     assert devices(lab, "second") == ["GPU-box-0"]
 
 

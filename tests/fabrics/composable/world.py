@@ -72,7 +72,7 @@ class World:
     def run(self, step):
         return asyncio.run(step)
 
-    async def request(self, method, path, *, params, body, timeout):  # noqa: ASYNC109
+    async def request(self, method, path, *, params, body, timeout):
         self.on_request()
         name = path.rpartition("/")[2]
         if name in ("pods", "composableresources"):
