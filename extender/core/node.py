@@ -8,6 +8,9 @@ from extender.core.layout import Layout, Partition
 from extender.core.marks import Mark
 from extender.core.pod import Taint
 
+NO_TOPOLOGY = "the node has no fabricfit.io/topology; run the fabricfit plugin on it"
+"""The one fault that is usually harmless: every node without GPUs has it."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:

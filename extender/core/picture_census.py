@@ -10,11 +10,11 @@ from typing import Self
 from extender.core.account import Account
 from extender.core.board import Board
 from extender.core.ledger import Ledger
+from extender.core.node import NO_TOPOLOGY
 from extender.core.pod import Taint
 from extender.core.refusal import Cause, Refusal
 
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-_NO_TOPOLOGY = "the node has no "  # How that fault begins. Every node without GPUs has it.
 
 
 class DeviceState(StrEnum):
@@ -94,7 +94,7 @@ def _shape(
 
 def _closure(closed: Refusal | None, cordoned: bool, taints: Sequence[Taint]) -> Closure | None:
     if closed and closed.cause is Cause.BAD_RECORD:
-        return Closure.NO_TOPOLOGY if closed.text.startswith(_NO_TOPOLOGY) else Closure.BAD_RECORD
+        return Closure.NO_TOPOLOGY if closed.text == NO_TOPOLOGY else Closure.BAD_RECORD
     if closed:
         return Closure.BLOCKED
     if taints and any(taint.key in _DOWN for taint in taints):

@@ -101,6 +101,8 @@ def describe_hold(hold: HoldPicture) -> str:
         return f"{text}; {counted(len(hold.staying), 'pod')} must finish first"
     if hold.leaving:
         return f"{text}; waiting for {counted(len(hold.leaving), 'pod')} to terminate"
+    if hold.why == "composing":
+        return f"{text}; CoHDI is composing GPUs for it"
     return f"{text} and are clear"
 
 

@@ -6,7 +6,7 @@ was active before it will answer anything.
 
 import asyncio
 import logging
-import os
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 import orjson
 
 from extender.records.base import VERSION, BadRecord, Record
+from extender.runtime.durable import replace_file
 from extender.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -67,12 +68,12 @@ class StateFile:
     async def save(self, ownership: Ownership) -> None:
         active, owned = (tuple(sorted(numbers)) for numbers in ownership)
         text = _Saved(boot=self._boot, active=active, owned=owned).dump()
-        await asyncio.to_thread(self._write, text)
+        await asyncio.to_thread(replace_file, self._path, text.encode())
 
     def _load(self) -> Ownership | None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._draft.touch()  # Better to learn now than at the first pod that we cannot write.
-        self._draft.unlink(missing_ok=True)
+        # Better to learn now than at the first pod that we cannot write.
+        tempfile.TemporaryFile(dir=self._path.parent).close()
         if not self._path.exists():
             return None
         try:
@@ -94,19 +95,3 @@ class StateFile:
                 f"{self._path} has version {version}, but this fabricfit reads version {VERSION}; "
                 "upgrade fabricfit, or remove the file to adopt the running pods' partitions anew"
             )
-
-    @property
-    def _draft(self) -> Path:
-        return self._path.with_suffix(".new")
-
-    def _write(self, text: str) -> None:
-        with self._draft.open("w") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        self._draft.replace(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

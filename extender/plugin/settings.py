@@ -59,7 +59,7 @@ class PluginSettings(Section):
     topology: Path | None = None
     """The file backend's topology record, as JSON or YAML."""
     state_dir: Path = Path("/var/lib/fabricfit")
-    """A folder that outlasts reboots. Only hardware with partitions to activate needs it."""
+    """A folder that outlasts reboots. The fabric-manager and ascend backends keep state there."""
     listen: Listen | None = None
     """Where to serve /metrics, /healthz and /readyz. By default nowhere."""
     log: LogSettings = LogSettings()

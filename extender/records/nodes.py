@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from extender.core.layout import Layout
-from extender.core.node import Node
+from extender.core.node import NO_TOPOLOGY, Node
 from extender.core.pod import Taint
 from extender.records import withhold
 from extender.records.base import BadRecord, Json, read_version
@@ -16,7 +16,6 @@ from extender.records.topology import Topology
 from extender.runtime.errors import clipped
 
 DOMAIN_LABEL = "nvidia.com/gpu.clique"
-NO_TOPOLOGY = f"the node has no {Topology.KEY}; run the fabricfit plugin on it"
 _EVERY_NODE = Selector()
 _NO_STATUS = Status()
 _LONGEST_REASON = 400

@@ -7,9 +7,9 @@ never calls the extender.
 from functools import cache
 
 from extender.core.account import Account
+from extender.core.node import NO_TOPOLOGY
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
-from extender.records.nodes import NO_TOPOLOGY
 from extender.runtime.errors import clipped
 from extender.scheduler.state import Extender
 

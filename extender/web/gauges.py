@@ -15,7 +15,7 @@ from extender.core.picture_waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"
-_WHYS = ("preemption", "lookahead", "starvation", "gang", "defrag")
+_WHYS = ("preemption", "lookahead", "starvation", "gang", "defrag", "composing")
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
 
 _Samples = Iterable[tuple[Sequence[str], float]]

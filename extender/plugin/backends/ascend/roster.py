@@ -10,6 +10,7 @@ from pathlib import Path
 from extender.plugin.backends.ascend.output import Slot
 from extender.plugin.backends.ascend.settings import Family
 from extender.records.base import BadRecord, Part, Record
+from extender.runtime.durable import replace_file
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +40,7 @@ def load_roster(state_dir: Path) -> Roster:
 
 
 def save_roster(state_dir: Path, roster: Roster) -> None:
-    draft = state_dir / f"{Roster.KEY}.new"
     try:
-        state_dir.mkdir(parents=True, exist_ok=True)
-        draft.write_text(roster.dump())
-        draft.replace(state_dir / Roster.KEY)
+        replace_file(state_dir / Roster.KEY, roster.dump().encode())
     except OSError as error:
         log.warning("the chips will not be remembered after a restart: %s", error)

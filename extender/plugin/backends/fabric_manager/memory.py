@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from extender.plugin.backends.nvidia.atomic import replace_file
 from extender.plugin.backends.nvidia.sysfs import PciGpu
 from extender.records.base import BadRecord, Part, Record
+from extender.runtime.durable import replace_file
 
 log = logging.getLogger(__name__)
 

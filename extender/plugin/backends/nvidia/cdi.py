@@ -6,8 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from extender.plugin.backends.nvidia.atomic import replace_file
 from extender.plugin.backends.nvidia.problem import Problem
+from extender.runtime.durable import replace_file
 from extender.runtime.errors import UserError
 from extender.runtime.files import read_mapping
 

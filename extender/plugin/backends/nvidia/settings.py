@@ -22,8 +22,10 @@ class NvidiaSettings(Section):
     """How long a GPU stays withheld after a critical Xid error that needs no reset."""
 
     sys_root: Path = Path("/sys")
+    """Where the plugin sees the host's /sys."""
     dev_root: Path = Path("/dev")
+    """Where the plugin sees the host's /dev."""
     proc_root: Path = Path("/proc")
-    """Where the plugin sees the host's /sys, /dev and /proc."""
+    """Where the plugin sees the host's /proc."""
     cdi_dir: Path = Path("/var/run/cdi")
     """The host's folder of CDI specs. The one for Kata is written there."""
