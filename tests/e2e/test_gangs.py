@@ -67,7 +67,7 @@ def test_a_gang_takes_the_tightest_domain_or_nothing(lab):
     assert nodes_of(lab, ["three-0", "three-1", "three-2"]) == small
     lab.wait_event("three-0", "GangPlaced")
     wait_for(lambda: not held_nodes(lab), "the holds to end")
-    metrics = httpx.get(f"{extender.url}/metrics", trust_env=False).text
+    metrics = httpx.get(f"{extender.url}/metrics", timeout=60, trust_env=False).text
     assert 'fabricfit_gang_waits{state="no_room"} 1.0' in metrics
     assert "fabricfit_gang_starts_total 1.0" in metrics
 
@@ -185,7 +185,10 @@ def test_members_share_a_node_only_if_they_can_all_run_there(lab):
     assert is_valid_set(h100(), first)
     assert is_valid_set(h100(), second)
     assert set(first).isdisjoint(second)
-    assert "gang_plans_lost_total 0.0" in httpx.get(f"{extender.url}/metrics", trust_env=False).text
+    assert (
+        "gang_plans_lost_total 0.0"
+        in httpx.get(f"{extender.url}/metrics", timeout=60, trust_env=False).text
+    )
 
 
 def test_a_held_node_that_the_scheduler_stops_offering_leads_to_a_new_plan(lab):
@@ -215,7 +218,9 @@ def test_members_are_nominated_for_their_nodes_only_while_those_are_held(lab):
     # In place of a scheduler, which would bind them too soon to see.
     for obj in [lab.pod(name) for name in gang]:
         request = {"Pod": obj, "NodeNames": rack}
-        httpx.post(f"{extender.url}/filter", json=request, trust_env=False).raise_for_status()
+        httpx.post(
+            f"{extender.url}/filter", json=request, timeout=60, trust_env=False
+        ).raise_for_status()
     wait_for(lambda: nominations() == set(rack), "both to be nominated")
 
     lab.delete_node("rack-2")
@@ -228,10 +233,10 @@ def test_a_gang_that_could_start_only_in_part_is_evicted_to_start_afresh(lab):
     proxy = lab.proxy()
     lab.start_fabricfit({"gangs": {"stuck_timeout": "1s"}}, via=proxy)
 
-    with proxy.refuse("POST", "/train-1/binding", 429):
-        create_gang(lab, "train", 2, metadata=OWNED)
-        (taken,) = nodes_of(lab, ["train-0"])
-        lab.delete_node("rack-1" if taken == "rack-2" else "rack-2")
+    proxy.refuse("POST", "/train-1/binding", 429)
+    create_gang(lab, "train", 2, metadata=OWNED)
+    (taken,) = nodes_of(lab, ["train-0"])
+    lab.delete_node("rack-1" if taken == "rack-2" else "rack-2")
 
     lab.wait_event("train-0", "could start only in part")
     assert lab.pod("train-0")["metadata"]["deletionTimestamp"]

@@ -40,7 +40,7 @@ class Site:
         wait_for(lambda: "nvlink_reachable 1.0" in self.metrics(), "the controller to be read")
 
     def metrics(self):
-        return httpx.get(f"{self.extender.url}/metrics", trust_env=False).text
+        return httpx.get(f"{self.extender.url}/metrics", timeout=60, trust_env=False).text
 
     def pass_time_until(self, condition, what):
         return wait_for(lambda: self.controller.advance(60) or condition(), what)

@@ -32,7 +32,9 @@ class Planner:
         attempt = self._extender.attempts.get(pod.uid)
         if attempt is None or case.outdated.get(pod.uid) is attempt:
             return None
-        return attempt.offer
+        offer = attempt.offer
+        # A nominated node is tried alone first, which says nothing of the others.
+        return None if offer and len(offer) == 1 and attempt.pod.nominated in offer else offer
 
     def plan(
         self, case: Case, holds: Sequence[GangHold], scope: Scope | None, may_share: MayShare

@@ -30,7 +30,8 @@ class Pointer:
             (pod.uid, "")
             for pod in (ledger.pending.values() if ledger.gangs else ())
             if pod.gang and pod.nominated and self._extender.is_ours(pod)
-            if pod.nominated not in ledger.unmanaged and not ledger.holds_for(pod.uid)
+            if pod.nominated not in ledger.unmanaged
+            if all(each.node.name != pod.nominated for each, _ in ledger.holds_for(pod.uid))
         ]
         await for_each(lost, self._nominate)
 

@@ -43,12 +43,14 @@ class Starter:
         self, case: Case, members: Sequence[Pod], staged: Sequence[GangHold]
     ) -> bool:
         attempts, now = self._extender.attempts, self._extender.clock()
+        # Giving up would also throw away a partition that took minutes to make.
+        patience = self._settings.hold_timeout / 2 if case.roll.wants_partition else _PATIENCE
         oldest = (case.asked_at or now) - _FRESH
         stale = [p for p in members if p.uid not in attempts or attempts[p.uid].at < oldest]
         if case.asked_at is None:
             case.asked_at = now
             self._teller.requeue(stale)
-        elif stale and now - case.asked_at > _PATIENCE:
+        elif stale and now - case.asked_at > patience:
             # The scheduler does not call us for a pod that its own filters reject everywhere.
             case.outdated.update((pod.uid, attempts.get(pod.uid)) for pod in stale)
             case.asked_at = None
