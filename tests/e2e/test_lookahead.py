@@ -1,6 +1,7 @@
 import pytest
 
 from extender.lab import wait_for
+from extender.lab.cluster import assignment_of
 from extender.lab.manifests import pod
 from tests.e2e.room import HIGH, holds, seat
 
@@ -19,17 +20,11 @@ def fill(lab, waiting, settings=None, **options):
         lab.wait_refused(name, "Insufficient")
 
 
-def settle(lab, small):
-    """Wait until every small pod is bound, or has been refused for what is free."""
-    in_use = sum(len(lab.assignment(each["metadata"]["name"])["devices"]) for each in bound(lab))
-    for name in small:
-        if not lab.node_of(name) and WAITING[name] <= 8 - in_use:
-            return "held for another" in lab.scheduling_message(name)
-    return True
-
-
-def bound(lab):
-    return lab.pods(fieldSelector="spec.nodeName=a")
+def is_settled(lab):
+    """Whether small pods have taken every GPU that is not held for the largest."""
+    used = [assignment_of(each)["devices"] for each in lab.pods(fieldSelector="spec.nodeName=a")]
+    held = [devices for holder, _, devices in holds(lab, "a") if holder == "default/four"]
+    return len(set().union(*used, *held)) == 8
 
 
 PREFERS = {
@@ -52,7 +47,7 @@ def test_all_four_land_as_the_pairs_end_across_both_halves(lab, announced, optio
         lab.delete(f"pair-{pair}")
     for pair in PAIRS[:-1]:
         lab.force_delete(f"pair-{pair}")
-        wait_for(lambda: settle(lab, ["one", "another", "two"]), "the small pods to be retried")
+        wait_for(lambda: is_settled(lab), "the small pods to be retried")
     lab.force_delete(f"pair-{PAIRS[-1]}")
     assert len(lab.wait_all_bound(30)) == 4
     lab.wait_event("four", "are held for default/four")
