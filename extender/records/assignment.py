@@ -1,6 +1,6 @@
 """fabricfit.io/assignment: a pod's set, written by its Binding."""
 
-from extender.records.base import Record
+from extender.records.base import Record, Whole
 from extender.records.topology import DeviceSet
 
 
@@ -11,4 +11,4 @@ class Assignment(Record):
     node: str
     resource: str
     devices: DeviceSet
-    partition: int | None = None
+    partition: Whole | None = None

@@ -5,7 +5,15 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Self
 
 import orjson
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 
 from extender.runtime.errors import clipped, describe
@@ -16,6 +24,12 @@ MOST_DEVICES = 64
 
 Json = dict[str, Any]
 DeviceId = Annotated[str, StringConstraints(min_length=1, max_length=128, strip_whitespace=True)]
+# What is read must be fit to write again: orjson stops at 64 bits, and datetime at the year 9999.
+Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Moment = Annotated[
+    AwareDatetime,
+    Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)),
+]
 
 
 class BadRecord(ValueError):

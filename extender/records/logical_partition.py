@@ -8,7 +8,7 @@ from enum import Enum
 
 from pydantic import AwareDatetime
 
-from extender.records.base import Record
+from extender.records.base import Record, Whole
 
 
 class Phase(Enum):
@@ -24,9 +24,9 @@ class LogicalPartition(Record):
 
     name: str
     gang: str
-    nodes: int  # How many have this record, unless a crash came between them.
+    nodes: Whole  # How many have this record, unless a crash came between them.
     phase: Phase
     since: AwareDatetime  # When the phase began.
     instance: str
-    home: dict[int, str]  # The partition that each GPU was in, by deviceInstance.
+    home: dict[Whole, str]  # The partition that each GPU was in, by deviceInstance.
     sent: AwareDatetime | None = None  # When the instance was last sent a change.

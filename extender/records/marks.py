@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
 from extender.core.marks import Hold, Mark, Restriction
-from extender.records.base import DeviceId, Part, Record
+from extender.records.base import DeviceId, Moment, Part, Record, Whole
 from extender.records.topology import DeviceSet
 
 
@@ -16,8 +16,8 @@ class HoldEntry(Part):
     holder: str = Field(alias="for")
     key: str
     why: str
-    deadline: AwareDatetime
-    priority: int | None = None
+    deadline: Moment
+    priority: Whole | None = None
 
 
 class Holds(Record):
@@ -30,7 +30,7 @@ class RestrictionEntry(Part):
     source: str
     blocked: str | None = None
     withheld: dict[DeviceId, str] = Field(default_factory=dict)
-    deadline: AwareDatetime | None = None
+    deadline: Moment | None = None
 
 
 class Restrictions(Record):

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from extender.core import layout
-from extender.records.base import MOST_DEVICES, DeviceId, Part, Record
+from extender.records.base import MOST_DEVICES, DeviceId, Part, Record, Whole
 from extender.records.pci import normalise_pci
 
 MOST_PARTITIONS = 1024
@@ -18,9 +18,9 @@ DeviceSet = Annotated[tuple[DeviceId, ...], Field(min_length=1, max_length=MOST_
 
 class Device(Part):
     id: DeviceId
-    module: int | None = None
+    module: Whole | None = None
     pci: str | None = None
-    numa: int | None = None
+    numa: Whole | None = None
     uuid: str | None = None
 
     @field_validator("pci")
@@ -30,7 +30,7 @@ class Device(Part):
 
 
 class Partition(Part):
-    id: int | None = None
+    id: Whole | None = None
     devices: DeviceSet
 
 
