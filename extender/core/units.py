@@ -4,6 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
+MOST_COUNTED = 1_000_000
 _LONGEST = 64
 _SCALES = {
     "": Fraction(1),
@@ -52,6 +53,8 @@ def parse_count(value: object) -> int:
     quantity = parse_quantity(value)
     if quantity < 0 or quantity.denominator != 1:
         raise ValueError(f"{_quoted(value)} is not a whole number of devices")
+    if quantity > MOST_COUNTED:
+        raise ValueError(f"{_quoted(value)} is more than {MOST_COUNTED:,} devices")
     return int(quantity)
 
 
