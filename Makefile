@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --no-compile -c constraints.txt
 
-.PHONY: demo test lint test-kubelet test-versions bench chaos manifests constraints clean
+.PHONY: demo test lint test-kubelet test-versions test-reports bench chaos manifests settings constraints clean
 
 demo: $(VENV)/.lab
 	$(BIN)/fabricfit demo $(ARGS)
@@ -26,6 +26,9 @@ test-versions: $(VENV)/.dev
 		FABRICFIT_LAB_KUBERNETES=$$version $(BIN)/pytest -n 3 --dist loadfile tests/e2e || exit; \
 	done
 
+test-reports: $(VENV)/.dev
+	$(BIN)/python -m tests.reports $(ARGS)
+
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
@@ -34,6 +37,9 @@ chaos: $(VENV)/.dev
 
 manifests: $(VENV)/.dev
 	$(BIN)/python -m deploy.render
+
+settings: $(VENV)/.dev
+	$(BIN)/python -m docs.settings_page
 
 constraints: $(VENV)/.dev
 	sed -i '2,$$d' constraints.txt

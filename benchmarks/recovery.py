@@ -34,9 +34,8 @@ def reuse(lab: Lab) -> None:
         time.sleep(2)
         lab.finish(f"pod-{number - 1}")
         times.append(seconds_to_bind(lab, f"pod-{number}"))
-    print(
-        f"freed set to next binding: median {statistics.median(times):.2f} s, most {max(times):.2f} s"
-    )
+    median = statistics.median(times)
+    print(f"freed set to next binding: median {median:.2f} s, most {max(times):.2f} s")
 
 
 def failover(lab: Lab, blow: str) -> None:

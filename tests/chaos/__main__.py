@@ -1,0 +1,158 @@
+"""Churns pods on the real control plane while everything around them fails, then audits it."""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from extender.lab import ControlPlane, Lab
+from tests.chaos.auditor import audit
+from tests.chaos.faults import FAULTS, kill_extender
+from tests.chaos.workload import Workload
+from tests.chaos.world import READABLE_HISTORY, World
+
+PODS_PER_FAULT = 200
+LONGEST_CALM = 30.0
+SETTLING = 45.0
+SPARED_FROM = 0.5  # In this last share of the run no extender is killed, so that a leak would show.
+MOST_GROWTH = 25  # MiB
+MOST_CALLS_PER_POD = 8
+MOST_REFUSED_PER_SECOND = 200
+
+
+class Run:
+    def __init__(self, lab, options):
+        self.lab, self.options = lab, options
+        self.world = World(lab)
+        self.workload = Workload(self.world, random.Random(options.seed))
+        self.problems, self.faults, self.memory = [], Counter(), []
+        self.refusal_rate = 0.0
+        self._over = threading.Event()
+
+    def churn(self):
+        began = reported = time.monotonic()
+        with ThreadPoolExecutor(1) as pool:
+            mayhem = pool.submit(self._inflict_faults)
+            try:
+                while self._progress() < 1 and not mayhem.done():
+                    self.workload.step()
+                    time.sleep(0.3)
+                    if time.monotonic() - reported > 20:
+                        reported = time.monotonic()
+                        print(
+                            f"{reported - began:4.0f} s: {self.workload.created} pods", flush=True
+                        )
+                    if time.monotonic() - began > 60 * self.options.minutes:
+                        self.problems.append(f"only {self.workload.created} pods came in time")
+                        break
+            finally:
+                self._over.set()
+            mayhem.result()
+        self.world.proxy.heal()
+        self.workload.release_all()
+
+    def rest(self, marker):
+        """Lets things settle, and marks the moment in the history for the auditor."""
+        until = time.monotonic() + SETTLING
+        while time.monotonic() < until or self._is_resting(until + 600):
+            self._revive()
+            self.workload.step(churn=False)
+            time.sleep(1)
+        self.lab.add_namespace(marker)
+
+    def drain(self):
+        self.lab.api.delete("/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0})
+        self.rest("drained")
+        for name, server in self.world.servers.items():
+            if server.fm.active:
+                self.problems.append(f"{name} is left with {server.fm.active} active")
+
+    def _progress(self):
+        return self.workload.created / self.options.pods
+
+    def _is_resting(self, give_up_at):
+        """A node that rejected pods is closed for a while on purpose."""
+        nodes = [
+            self.lab.node_record(name, "fabricfit.io/restrictions") for name in self.world.servers
+        ]
+        return any(nodes) and time.monotonic() < give_up_at
+
+    def _revive(self):
+        self.problems += [f"{name} exited by itself" for name in self.world.revive()]
+
+    def _is_over_after_a_calm(self):
+        enough, until = self.workload.created + PODS_PER_FAULT, time.monotonic() + LONGEST_CALM
+        while not self._over.wait(1):
+            self._revive()
+            if self.workload.created >= enough or time.monotonic() >= until:
+                return False
+        return True
+
+    def _inflict_faults(self):
+        draw, proxy = random.Random(self.options.seed), self.world.proxy
+        while True:
+            for fault in draw.sample(FAULTS, len(FAULTS)):
+                if self._is_over_after_a_calm():
+                    return
+                if self._progress() >= SPARED_FROM:
+                    sizes = (
+                        psutil.Process(each.pid).memory_info().rss for each in self.world.extenders
+                    )
+                    self.memory.append(max(sizes) / 2**20)
+                    if fault is kill_extender:
+                        continue
+                first, began = len(proxy.requests), time.monotonic()
+                fault(self.world, draw)
+                self.faults[fault.__name__] += 1
+                if fault.__name__.startswith("answer_"):
+                    rate = (len(proxy.requests) - first) / (time.monotonic() - began)
+                    self.refusal_rate = max(self.refusal_rate, rate)
+
+
+def judge(run, auditor):
+    calls = len(run.world.proxy.requests) / run.workload.created
+    print(f"{run.workload.created} pods; {dict(auditor.counts)}")
+    print(f"{run.faults.total()} faults of {len(run.faults)} kinds")
+    print(f"{calls:.1f} API calls per pod; at most {run.refusal_rate:.0f} a second while refused")
+    problems = run.problems + auditor.violations
+    if calls > MOST_CALLS_PER_POD or run.refusal_rate > MOST_REFUSED_PER_SECOND:
+        problems.append("there was a retry storm")
+    if run.memory:
+        print(f"extender over the second half: {run.memory[0]:.0f} to {run.memory[-1]:.0f} MiB")
+        if run.memory[-1] - run.memory[0] > MOST_GROWTH:
+            problems.append("the extender's memory grew")
+    for process in (*run.world.extenders, *run.world.plugins):
+        if "Traceback" in process.log():
+            problems.append(f"{process.name} logged a traceback")
+    return problems
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
+    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--minutes", type=float, default=20, help="the most time for the churn")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    with ControlPlane(READABLE_HISTORY) as plane, Lab(plane) as lab:
+        run = Run(lab, options)
+        run.churn()
+        run.rest("settled")
+        run.drain()
+        if problems := judge(run, audit(plane.etcd.url)):
+            logs = tempfile.mkdtemp(prefix="fabricfit-chaos-")
+            for log in lab.folder.glob("*.log"):
+                shutil.copy(log, logs)
+            sys.exit(
+                "\n".join([*problems[:50], f"{len(problems)} problems; the logs are in {logs}"])
+            )
+    print("No invalid, shared or withheld device; nobody waiting in vain; nothing left behind.")
+
+
+main()

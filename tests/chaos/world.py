@@ -1,0 +1,82 @@
+"""The cluster under test: two replicas, racks of bare nodes, and a few nodes with real plugins."""
+
+from itertools import count
+from pathlib import Path
+
+from extender.lab import h100
+from tests.doubles.hgx import HgxDouble
+
+READABLE_HISTORY = ["--storage-media-type=application/json", "--etcd-compaction-interval=0"]
+RACKS, NODES_PER_RACK, PLUGINS = 6, 8, 3
+
+_SHORT_LEASE = {"leaseDuration": "6s", "renewDeadline": "4s", "retryPeriod": "500ms"}
+_SETTINGS = {
+    "watch_period": "3s",
+    "api_timeout": "3s",
+    "reservation_timeout": "10s",
+    "plan_ahead_from": 1,
+    "room": {"starvation_after": "10s"},
+}
+
+
+class World:
+    def __init__(self, lab):
+        self.lab = lab
+        self.proxy = lab.proxy()
+        self.bare = [
+            name
+            for rack in range(RACKS)
+            for name in lab.add_nodes(
+                NODES_PER_RACK,
+                h100(),
+                prefix=f"rack{rack}",
+                labels={"nvidia.com/gpu.clique": f"r.{rack}"},
+            )
+        ]
+        self.servers = {f"hgx-{n}": HgxDouble(lab.folder / f"hgx-{n}") for n in range(PLUGINS)}
+        self.plugins = [self._start_node(name, hgx).plugin for name, hgx in self.servers.items()]
+        self.extenders, self.schedulers = zip(*map(self._start_pair, ["one", "two"]), strict=True)
+        self._accounts = count()
+        self.rotate_token()
+
+    def rotate_token(self):
+        """Gives the extenders a new service account's token, and revokes the one before."""
+        api, number = self.lab.api, next(self._accounts)
+        account = {"kind": "ServiceAccount", "name": f"turn-{number}", "namespace": "default"}
+        metadata = {"name": account["name"]}
+        api.apply({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+        api.apply(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": metadata,
+                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [account],
+            }
+        )
+        token = api.token(account["name"])
+        for extender in self.extenders:
+            file = Path(extender.command[extender.command.index("--kubeconfig") + 1])
+            self.lab.write_kubeconfig(token, self.proxy).replace(file)
+        api.delete(f"/api/v1/namespaces/default/serviceaccounts/turn-{number - 1}")
+
+    def revive(self):
+        """Restarts what has exited, as a kubelet would. A scheduler exits on losing its lease."""
+        crashed = [each for each in (*self.extenders, *self.plugins) if not each.running]
+        for process in (*crashed, *(each for each in self.schedulers if not each.running)):
+            process.start(wait=False)
+        return [process.name for process in crashed]
+
+    def _start_node(self, name, hgx):
+        settings = {"fabric_manager": hgx.fabric_manager_settings(call_timeout="3s")}
+        return self.lab.start_node(
+            name, backend="fabric-manager", settings=settings, via=self.proxy
+        )
+
+    def _start_pair(self, name):
+        settings = _SETTINGS | {"lease": {"enabled": True, "identity": name}}
+        extender = self.lab.start_extender(settings, via=self.proxy)
+        scheduler = self.lab.start_scheduler(
+            extender, host_name=name, edit=lambda c: c["leaderElection"].update(_SHORT_LEASE)
+        )
+        return extender, scheduler
