@@ -699,21 +699,19 @@ spec:
   - name: account
     expression: request.userInfo.username == 'system:serviceaccount:fabricfit:fabricfit-plugin'
   variables:
-  - name: before
-    expression: oldObject.metadata.?annotations.orValue({})
-  - name: after
-    expression: object.metadata.?annotations.orValue({})
-  - name: changed
-    expression: variables.before.filter(key, !(key in variables.after)) + variables.after.filter(key,
-      variables.before[?key] != variables.after[?key])
+  - name: annotations
+    expression: oldObject.metadata.?annotations.orValue({}).filter(key, !object.metadata.?annotations[?key].hasValue())
+      + object.metadata.?annotations.orValue({}).filter(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+  - name: labels
+    expression: oldObject.metadata.?labels.orValue({}).filter(key, !object.metadata.?labels[?key].hasValue())
+      + object.metadata.?labels.orValue({}).filter(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   validations:
   - expression: object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
     reason: Forbidden
     message: a plugin may change only its own node, with the token of its pod on that node
-  - expression: object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels
-      && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences
-      == oldObject.metadata.?ownerReferences && variables.changed.all(key, key in ['fabricfit.io/topology',
-      'fabricfit.io/status'])
+  - expression: object.?spec == oldObject.?spec && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && size(variables.labels)
+      == 0 && variables.annotations.all(key, key in ['fabricfit.io/topology', 'fabricfit.io/status'])
     reason: Forbidden
     message: this account may change only the annotations fabricfit.io/topology and fabricfit.io/status
 ---
@@ -743,18 +741,17 @@ spec:
   - name: account
     expression: request.userInfo.username == 'system:serviceaccount:fabricfit:fabricfit-scheduler'
   variables:
-  - name: before
-    expression: oldObject.metadata.?annotations.orValue({})
-  - name: after
-    expression: object.metadata.?annotations.orValue({})
-  - name: changed
-    expression: variables.before.filter(key, !(key in variables.after)) + variables.after.filter(key,
-      variables.before[?key] != variables.after[?key])
+  - name: annotations
+    expression: oldObject.metadata.?annotations.orValue({}).filter(key, !object.metadata.?annotations[?key].hasValue())
+      + object.metadata.?annotations.orValue({}).filter(key, object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+  - name: labels
+    expression: oldObject.metadata.?labels.orValue({}).filter(key, !object.metadata.?labels[?key].hasValue())
+      + object.metadata.?labels.orValue({}).filter(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   validations:
-  - expression: object.?spec == oldObject.?spec && object.metadata.?labels == oldObject.metadata.?labels
-      && object.metadata.?finalizers == oldObject.metadata.?finalizers && object.metadata.?ownerReferences
-      == oldObject.metadata.?ownerReferences && variables.changed.all(key, key.startsWith('fabricfit.io/')
-      && !(key.substring(13) in ['topology', 'status', 'withhold', 'movable']))
+  - expression: object.?spec == oldObject.?spec && object.metadata.?finalizers == oldObject.metadata.?finalizers
+      && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && size(variables.labels)
+      == 0 && variables.annotations.all(key, key.startsWith('fabricfit.io/') && !(key.substring(13) in
+      ['topology', 'status', 'withhold', 'movable']))
     reason: Forbidden
     message: this account may change only fabricfit.io annotations, and not topology, status, withhold
       or movable

@@ -14,14 +14,22 @@ _OWN_POD = "lab.fabricfit.io/plugin"
 
 
 @cache
-def _rendered(*integrations):
+def _rendered(*composable):
     """In a pod the extender shares the scheduler's wider rights. Here each has only its own."""
+    settings = {
+        "composable": dict.fromkeys(composable, True),
+        # All that this adds is one node label, in a policy that could not change between tests.
+        "nvlink": {"url": "https://nico.example.com"},
+    }
     values = {
         "scheduler": {"enabled": False},
-        "extender": {"tlsSecret": "tls", "settings": {i: {"enabled": True} for i in integrations}},
+        "extender": {"tlsSecret": "tls", "settings": settings},
         "defrag": {"enabled": True},
-        # Tests set their scenes by hand, with assignments of their own.
-        "admission": {"trustedUsers": ["admin"]},
+        # Tests set their scenes by hand, with assignments and accounts of their own.
+        "admission": {
+            "trustedUsers": ["admin"],
+            "trustedGroups": ["system:serviceaccounts:default"],
+        },
     }
     return [o for o in render(values, namespace=NAMESPACE) if o["kind"] in _RIGHTS + _POLICIES]
 
@@ -51,6 +59,8 @@ class GuardedPlane(ControlPlane):
     def _start(self):
         super()._start()
         rights = [each for each in render(namespace=NAMESPACE) if each["kind"] in _RIGHTS]
+        (lease,) = (each["subjects"] for each in rights if each["kind"] == "RoleBinding")
+        lease.append(lease[0] | {"name": "fabricfit-extender"})
         # Policies take effect in the order of their creation, and we can see this one do so.
         last = sorted(_rendered(), key=lambda o: o["metadata"]["name"].endswith("assignments"))
         for manifest in rights + last:
@@ -99,15 +109,16 @@ class GuardedLab(Lab):
         return super().pods(**query | {"labelSelector": selector})
 
     def start_extender(self, settings=None, **options):
-        if (settings or {}).get("composable", {}).get("enabled"):
-            self._grant("composable")
+        composable = (settings or {}).get("composable", {})
+        if composable.get("enabled"):
+            self._grant(*(key for key in ("enabled", "grow", "give_back") if composable.get(key)))
         return super().start_extender(settings, **options)
 
-    def _grant(self, integration):
+    def _grant(self, *composable):
         """Until the next wipe."""
-        role, binding = (each for each in _rendered(integration) if each not in _rendered())
+        role, binding = (each for each in _rendered(*composable) if each not in _rendered())
         self.api.apply(role)
         self.api.apply(binding)
-        rule = role["rules"][0]
+        rule = role["rules"][-1]
         right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
-        wait_for(lambda: may(self.api, "fabricfit-extender", *right), f"the {integration} rights")
+        wait_for(lambda: may(self.api, "fabricfit-extender", *right), "the integration's rights")

@@ -39,6 +39,9 @@ HEALTHY = {
     'fabricfit_plugin_waiting_pods{node="n"}': "0+0",
     'fabricfit_plugin_admissions_total{node="n",outcome="assigned"}': "0+1",
     'fabricfit_plugin_admissions_total{node="n",outcome="refused"}': "2+0",
+    'fabricfit_nvlink_reachable{instance="a"}': "1+0",
+    'fabricfit_nvlink_reachable{instance="b"}': "0+0",
+    'fabricfit_nvlink_nodes{instance="a",state="changing"}': "2+0",
 }
 FAULTS = [
     ("NoLeader", 'fabricfit_leader{instance="a"}', "0+0"),
@@ -55,6 +58,8 @@ FAULTS = [
     ("ActivationFailing", 'fabricfit_plugin_unavailable_partitions{node="n"}', "1+0"),
     ("ActivationFailing", 'fabricfit_plugin_waiting_pods{node="n"}', "1+0"),
     ("PodsRefused", 'fabricfit_plugin_admissions_total{node="n",outcome="refused"}', "0+1"),
+    ("InfraControllerAway", 'fabricfit_nvlink_reachable{instance="a"}', "0+0"),
+    ("NvlinkStuck", 'fabricfit_nvlink_nodes{instance="a",state="stuck"}', "1+0"),
 ]
 
 
@@ -78,7 +83,9 @@ def case(series, *firing):
 def test_each_fault_fires_its_own_alert_and_health_fires_none(tmp_path):
     cases = [case(HEALTHY), *(case(HEALTHY | {s: values}, alert) for alert, s, values in FAULTS)]
     file = tmp_path / "cases.yaml"
-    file.write_text(yaml.safe_dump({"rule_files": [str(RULES)], "tests": cases}))
+    file.write_text(
+        yaml.safe_dump({"rule_files": [str(RULES)], "evaluation_interval": "10m", "tests": cases})
+    )
 
     promtool("check", "rules", RULES)
     promtool("test", "rules", file)

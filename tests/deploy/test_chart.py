@@ -98,6 +98,24 @@ def test_rights_and_secrets_come_only_with_what_needs_them():
     assert token == spec["initContainers"][0]["volumeMounts"][-1]["mountPath"] + "/token"
 
 
+@pytest.mark.parametrize("acts", [{}, {"grow": True}, {"give_back": True}])
+def test_composable_resources_are_only_read_until_fabricfit_is_to_change_them(acts):
+    objects = render({"extender": {"settings": {"composable": {"enabled": True, **acts}}}})
+
+    rules = find(objects, "ClusterRole", "fabricfit-composable")["rules"]
+    writes = {verb for rule in rules for verb in rule["verbs"]} - {"list", "watch"}
+    assert writes == ({"create", "patch", "delete"} if acts else set())
+
+
+def test_the_label_of_lent_nodes_is_allowed_only_with_an_infra_controller():
+    def allowed(settings):
+        objects = render({"extender": {"settings": settings}})
+        policy = find(objects, "ValidatingAdmissionPolicy", "fabricfit-confine-scheduler")
+        return "fabricfit.io/logical-partition" in str(policy)
+
+    assert allowed({"nvlink": {"url": "https://nico.example.com"}}) and not allowed({})
+
+
 def test_a_pool_overrides_the_defaults_and_leaves_the_other_pools_alone():
     socket = {"fabric_manager": {"runtime": "kubevirt", "address": "/run/fm/api.sock"}}
     pools = {

@@ -11,6 +11,7 @@ from deploy.chart import render
 from extender.lab import free_port, wait_for
 from extender.lab.binaries import binary
 from tests.deploy.hgx_pool import HgxPool
+from tests.doubles.infra_controller import InfraController
 
 ALL_ON = {name: {"enabled": True} for name in ("podMonitor", "prometheusRule", "dashboard")}
 SELECTOR = re.compile(r"\b(?:fabricfit_\w+|up)\b(?:\{[^}]*\})?")
@@ -28,6 +29,15 @@ def scrape_config(monitor, process):
             for rule in endpoint["relabelings"]
         ],
     }
+
+
+def follow_infra_controller(release):
+    """The chart's values for it, with the token in a Secret."""
+    controller = release.lab.cleanup.enter_context(InfraController())
+    nvlink = controller.settings(release.lab.folder)
+    token = nvlink.pop("token_file")
+    release.shell(f"kubectl -n fabricfit create secret generic nico --from-file={token}")
+    return {"extender": {"nvlinkTokenSecret": "nico", "settings": {"nvlink": nvlink}}}
 
 
 class Prometheus:
@@ -67,7 +77,7 @@ def test_every_panel_and_alert_finds_its_series_after_a_bad_day(release):
     rules = objects["PrometheusRule", "fabricfit-alerts"]["spec"]
     dashboard = json.loads(objects["ConfigMap", "fabricfit-dashboard"]["data"]["fabricfit.json"])
     lab.start_kubelet("hgx-1")
-    release.install(pool.values)
+    release.install(pool.values | follow_infra_controller(release))
     plugin = release.start_plugin("hgx-1", pool.host)
     extender, _ = release.start_scheduler()
     configs = [
@@ -100,6 +110,7 @@ def test_every_panel_and_alert_finds_its_series_after_a_bad_day(release):
         return [query for query in queries if not prometheus.series(query)]
 
     wait_for(lambda: not empty(), "every query to have data", explain=empty)
+    assert prometheus.series("fabricfit_nvlink_reachable == 1")
     for query, labels in legends.items():
         assert all(set(labels) <= set(series) for series in prometheus.series(query)), query
     plugin.kill()

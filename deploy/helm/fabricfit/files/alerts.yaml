@@ -98,3 +98,21 @@ groups:
         annotations:
           summary: A plugin refused a pod that would have had no valid set.
           description: Look on {{ $labels.node }} for failed pods that bypassed the scheduler.
+
+  # These series exist only with nvlink.url.
+  - name: fabricfit-nvlink
+    rules:
+      - alert: FabricfitInfraControllerAway
+        expr: fabricfit_nvlink_reachable == 0 and fabricfit_leader == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The NVLink infra controller does not answer, so its last verdict stands.
+          description: The log of {{ $labels.instance }} has the error. Check the token.
+      - alert: FabricfitNvlinkStuck
+        expr: fabricfit_nvlink_nodes{state="stuck"} > 0 and ignoring (state) fabricfit_leader == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: NVLink interfaces have been changing for longer than the deadline.
+          description: "`kubectl get events -A --field-selector reason=NvlinkStuck` names them."

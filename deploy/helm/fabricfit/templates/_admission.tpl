@@ -11,7 +11,8 @@ spec:
 
 {{/*
 Lets one of our accounts change nothing of a node or a pod but some annotations. Takes a dict:
-`root`, `account`, `resources`, a test of `key` in `allows`, the same in words in `told`, and `ownNode`.
+`root`, `account`, `resources`, a test of `key` in `allows`, and the same in words in `told`.
+`ownNode` and one `label` that it may also change are optional.
 */}}
 {{- define "fabricfit.confine" -}}
 {{- $suffix := printf "confine-%s" .account -}}
@@ -31,14 +32,13 @@ spec:
     - name: account
       expression: request.userInfo.username == '{{ include "fabricfit.user" (list .root .account) }}'
   variables:
-    - name: before
-      expression: oldObject.metadata.?annotations.orValue({})
-    - name: after
-      expression: object.metadata.?annotations.orValue({})
-    - name: changed
+    # The keys that were removed, added or changed.
+    {{- range list "annotations" "labels" }}
+    - name: {{ . }}
       expression: >-
-        variables.before.filter(key, !(key in variables.after)) +
-        variables.after.filter(key, variables.before[?key] != variables.after[?key])
+        oldObject.metadata.?{{ . }}.orValue({}).filter(key, !object.metadata.?{{ . }}[?key].hasValue()) +
+        object.metadata.?{{ . }}.orValue({}).filter(key, object.metadata.?{{ . }}[?key] != oldObject.metadata.?{{ . }}[?key])
+    {{- end }}
   validations:
     {{- if .ownNode }}
     - expression: >-
@@ -49,10 +49,14 @@ spec:
     {{- end }}
     - expression: >-
         object.?spec == oldObject.?spec &&
-        object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
-        variables.changed.all(key, {{ .allows }})
+        {{- if .label }}
+        variables.labels.all(key, key == '{{ .label }}') &&
+        {{- else }}
+        size(variables.labels) == 0 &&
+        {{- end }}
+        variables.annotations.all(key, {{ .allows }})
       reason: Forbidden
       message: this account may change only {{ .told }}
 ---

@@ -6,6 +6,7 @@
 ---
 {{ include "fabricfit.confine" (dict
      "root" . "account" (include "fabricfit.host" .) "resources" (list "nodes" "pods/status")
+     "label" (and (dig "nvlink" "url" "" .Values.extender.settings) "fabricfit.io/logical-partition")
      "allows" "key.startsWith('fabricfit.io/') && !(key.substring(13) in ['topology', 'status', 'withhold', 'movable'])"
      "told" "fabricfit.io annotations, and not topology, status, withhold or movable") }}
 {{- if .Values.defrag.enabled }}

@@ -39,11 +39,16 @@ metadata:
   {{- include "fabricfit.clusterMetadata" (list . "extender" "composable") | nindent 2 }}
 rules:
   - apiGroups: [cro.hpsys.ibm.ie.com]
+    resources: [composableresources, composabilityrequests]
+    verbs: [list, watch]
+  {{- if or $settings.composable.grow $settings.composable.give_back }}
+  - apiGroups: [cro.hpsys.ibm.ie.com]
     resources: [composableresources]
-    verbs: [get, list, watch, patch]
+    verbs: [patch]
   - apiGroups: [cro.hpsys.ibm.ie.com]
     resources: [composabilityrequests]
-    verbs: [get, list, watch, patch, create]
+    verbs: [create, patch, delete]
+  {{- end }}
 ---
 {{ include "fabricfit.grant" (list . $host "composable" (printf "%s-composable" $name)) }}
 {{- end }}
