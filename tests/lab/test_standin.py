@@ -110,7 +110,23 @@ def test_a_pod_gets_the_preferred_devices_and_a_kubelets_status(lab, node):
     status = lab.pod("a")["status"]
     assert status["startTime"]
     assert status["containerStatuses"][0]["state"]["running"]["startedAt"]
-    assert {c["type"]: c["status"] for c in status["conditions"]}["Ready"] == "True"
+    met = {c["type"] for c in status["conditions"] if c["status"] == "True"}
+    assert met == {
+        "PodScheduled",
+        "PodReadyToStartContainers",
+        "Initialized",
+        "ContainersReady",
+        "Ready",
+    }
+
+
+def test_containers_behind_an_init_container_say_that_the_pod_is_initializing(lab, node):
+    node.behaviour.init_seconds = math.inf
+    node.send("a", 2, init=[container("fetch", 2)])
+
+    status = lab.wait_pod("a", lambda p: p["status"].get("startTime"), "be admitted")["status"]
+
+    assert status["containerStatuses"][0]["state"]["waiting"]["reason"] == "PodInitializing"
 
 
 def test_a_preference_is_only_advice_and_ids_arrive_unordered(lab, node):

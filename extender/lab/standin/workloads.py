@@ -95,6 +95,9 @@ class Workload:
             ),
             *(_container(spec, Role.APP) for spec in pod["spec"]["containers"]),
         ]
+        if pod["spec"].get("initContainers"):
+            for container in self.containers:
+                container.wait("PodInitializing")
         self.start_time = timestamp()
         phase = pod["status"].get("phase")
         self.outcome: str | None = phase if phase in ("Succeeded", "Failed") else None
@@ -131,6 +134,8 @@ class Workload:
         inits = [c for c in self.containers if c.role is not Role.APP]
         ready = all(container.running for container in apps)
         conditions = {
+            "PodScheduled": True,
+            "PodReadyToStartContainers": not self.outcome,
             "Initialized": all(container.status()["ready"] for container in inits),
             "ContainersReady": ready,
             "Ready": ready,
