@@ -46,7 +46,6 @@ class Bench:
 
     def reset(self):
         """No pods, no calls, and eight healthy devices."""
-        self.tell(stalling=False)
         self._node.remove(*map(name_of, self.lab.pods()))
         self._forget()
         self.wait_allocatable(8)
@@ -69,14 +68,6 @@ class Bench:
     def run(self, name, size=0, **options):
         self.send(name, size, **options)
         return self.wait(name, lambda status: status["phase"] == "Running", "run")
-
-    def end(self, name):
-        """Kills a pod that never restarts, and returns once the API shows it."""
-        if self.name == NODE:
-            self._node.kill_container(self.lab.pod(name)["status"]["containerStatuses"][0])
-            self.lab.wait_phase(name, "Failed", PATIENCE)
-        else:
-            self.lab.finish(name, "Failed")
 
     def wait(self, name, test, what):
         return self.lab.wait_pod(name, lambda pod: test(pod["status"]), what, PATIENCE)

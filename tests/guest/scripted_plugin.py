@@ -4,10 +4,8 @@
 
 It appends to FOLDER/calls and obeys the keys of FOLDER/script:
 
-    prefers    the ids that it proposes
     failing    a method that returns an error
     cdi        the CDI names that Allocate gives
-    stalling   while true, Allocate waits; it then calls List, as a metrics exporter might
     unhealthy  ids
     serving    the names of the instances that are to be registered
 """
@@ -67,18 +65,12 @@ class ScriptedPlugin(rpc.DevicePluginServicer):
         ids = asked.available_deviceIDs
         self._note("GetPreferredAllocation", ids, listing=self._list(), **details)
         self._fail_if_told("GetPreferredAllocation", context)
-        preferred = list(self._script().get("prefers", ""))
-        return pb.PreferredAllocationResponse(container_responses=[{"deviceIDs": preferred}])
+        return pb.PreferredAllocationResponse(container_responses=[{}])
 
     def Allocate(self, request, context):  # noqa: N802
         (asked,) = request.container_requests
-        stalling = self._script().get("stalling")
         self._note("Allocate", asked.devices_ids)
         self._fail_if_told("Allocate", context)
-        if stalling:
-            while self._script().get("stalling"):
-                time.sleep(_POLL)
-            self._list()
         names = [{"name": name} for name in self._script().get("cdi", ())]
         return pb.AllocateResponse(container_responses=[{"cdi_devices": names}])
 

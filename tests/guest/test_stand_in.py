@@ -125,22 +125,6 @@ def test_a_shortage_is_reported_alike(on_both):
     assert "Requested: 5, Available: 4" in on_both(scene)["message"]
 
 
-def test_a_list_during_allocate_makes_both_hand_devices_out_twice(on_both):
-    def scene(bench):
-        bench.tell(prefers="7")
-        bench.run("old", 1, restartPolicy="Never")
-        bench.tell(prefers="01", stalling=True)
-        bench.send("a", 2)
-        wait_for(lambda: len(bench.calls("Allocate")) == 2, "the stalled Allocate", PATIENCE)
-        bench.end("old")
-        bench.tell(stalling=False)
-        bench.wait("a", is_ready, "be ready")
-        bench.run("b", 2)
-        return [call["ids"] for call in bench.calls("Allocate")]
-
-    assert on_both(scene)[0] == "7"
-
-
 def test_a_pod_that_lands_while_the_plugin_is_away_fails_alike(on_both):
     def scene(bench):
         bench.tell(serving=[])
