@@ -28,6 +28,10 @@ DEVICES_VARIABLE = "FABRICFIT_DEVICES"
 _READ_DEADLINE = 2.0
 _ALLOCATE_DUE = 10.0  # If no Allocate follows a preference by then, the kubelet has died.
 _REPLY_IN_TRANSIT = 0.2
+_STRANGER = (
+    "the pod has GPUs in several containers, and without its record from the API server "
+    "they cannot be made one valid set; create it again"
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,6 +61,7 @@ class Admission:
         self._roster, self._view = site.roster, site.view
         self._events, self._metrics = events, metrics
         self._ticket: _Ticket | None = None
+        self._listed: Listing = {}  # At the last preference.
 
     async def prefer(
         self, size: int, available: Collection[str], must_include: Collection[str] = ()
@@ -97,9 +102,14 @@ class Admission:
             return previous
         tenant = ticket.tenant
         served = devices_of((listing or {}).get(tenant.pod.title, {})) if tenant else NOTHING
+        listed_before, self._listed = self._listed, listing or {}
         try:
             if tenant and (begun := served | ask.reused):
                 ticket.devices, ticket.begun = self._site.guard().complete(tenant, begun), True
+            elif not tenant and identity.stranger_goes_on(
+                self._roster, listed_before, self._listed
+            ):
+                raise Refused(_STRANGER)
             else:
                 await self._choose(ticket, ask)
         except Refused as refusal:
@@ -114,9 +124,7 @@ class Admission:
         # The kubelet's main loop is waiting, so reread the likeliest pod while it lists.
         likeliest = identity.guess(self._roster.tenants.values(), ask)
         reread = {likeliest.pod.title} if likeliest else set()
-        listing, answers = await asyncio.gather(
-            self._list(), _within_deadline(self._view.reread_pods(reread), self._view.reread_node())
-        )
+        listing, answers = await asyncio.gather(self._list(), self._reread(reread))
         if listing is None:
             await _within_deadline(self._view.reread_all_pods())
             return _Ticket(tenant=identity.guess(self._roster.tenants.values(), ask)), None
@@ -124,6 +132,9 @@ class Admission:
         self._roster.observe(listing)
         found = identity.candidates(self._roster.tenants.values(), listing, ask)
         return _Ticket(tenant=next(iter(found), None), certain=answers and len(found) == 1), listing
+
+    async def _reread(self, titles: set[str]) -> bool:
+        return await _within_deadline(self._view.reread_pods(titles), self._view.reread_node())
 
     async def _list(self) -> Listing | None:
         try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from extender.core.demand import Role
 from extender.plugin.listing import Ids, Listing
-from extender.plugin.roster import Tenant
+from extender.plugin.roster import Roster, Tenant
 
 
 class Ask(NamedTuple):
@@ -60,6 +60,17 @@ def claimant(tenants: Iterable[Tenant], devices: Ids) -> Tenant | None:
         if not tenant.given or len(tenant.pod.demand.needs) > 1
     ]
     return min(waiting, key=lambda tenant: tenant.seniority, default=None)
+
+
+def stranger_goes_on(roster: Roster, before: Listing, listing: Listing) -> bool:
+    """Whether a pod that we do not know asks for another container, one List after the last.
+
+    Its devices have just grown, and no pod has come since.
+    """
+    return listing.keys() <= before.keys() and any(
+        containers.keys() - before[title].keys() and roster.uid_of(title) is None
+        for title, containers in listing.items()
+    )
 
 
 def _lacks(tenant: Tenant, served: Mapping[str, Ids]) -> bool:

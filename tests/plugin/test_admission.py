@@ -371,3 +371,16 @@ async def test_a_static_pod_that_the_api_lacks_is_served_and_reported():
         await sleep(10)
         assert world.status.held == {"default/static": ids}
         assert [world.fabric.table[number] for number in world.fabric.on] == [set(ids)]
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (2, 1)])
+@virtual_time
+async def test_the_containers_of_an_unseen_pod_are_not_given_a_set_each(sizes):
+    async with World() as world:
+        world.api.down = True
+        world.bind("split", containers=[container(f"c{n}", size) for n, size in enumerate(sizes)])
+        with pytest.raises(Refused, match="cannot be made one valid set"):
+            await world.admit("split")
+        for name in ("one", "another"):
+            world.bind(name, gpus=2)
+            assert await world.admit(name) in PAIRS
