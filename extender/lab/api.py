@@ -4,8 +4,10 @@ It shares no code with `extender.kube`, so that tests do not check the product w
 """
 
 import ssl
+import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import httpx
@@ -22,16 +24,28 @@ class Api:
     """Paths are the API's own, such as /api/v1/nodes. Keyword arguments go in the query."""
 
     def __init__(self, url: str, token: str, trust: ssl.SSLContext) -> None:
-        self.http = httpx.Client(
+        self._connect = partial(
+            httpx.Client,
             base_url=url,
             headers={"Authorization": f"Bearer {token}"},
             verify=trust,
             timeout=PATIENCE,
             trust_env=False,
         )
+        self._threads = threading.local()
+        self._writers = ThreadPoolExecutor(_PARALLEL_WRITES)
         self._kinds: dict[tuple[str, str], Json] = {}
 
+    @property
+    def http(self) -> httpx.Client:
+        """This thread's client. In a shared pool, one thread can close another's connection."""
+        if not hasattr(self._threads, "client"):
+            self._threads.client = self._connect()
+        client: httpx.Client = self._threads.client
+        return client
+
     def close(self) -> None:
+        self._writers.shutdown(cancel_futures=True)
         self.http.close()
 
     def request(
@@ -87,8 +101,7 @@ class Api:
 
     def create_all(self, manifests: Iterable[Json]) -> list[Json]:
         """Creates several at a time, so neighbours may swap places."""
-        with ThreadPoolExecutor(_PARALLEL_WRITES) as pool:
-            return list(pool.map(self.create, manifests))
+        return list(self._writers.map(self.create, manifests))
 
     def apply(self, manifest: Json) -> Json:
         """Creates or updates, by server-side apply."""

@@ -23,11 +23,13 @@ class Workload:
         self._ends_at = {}
         self._withheld = {}  # Node to when its chip is released.
         self._unborn = []
+        self._pool = ThreadPoolExecutor(4)
         self._lab.create_pods(pod(f"first-{each}", 1, priority=each) for each in set(PRIORITIES))
 
     def step(self, *, churn=True):
         """Without churn, it only plays the kubelets of the bare nodes."""
-        with suppress(*_OUTAGE), ThreadPoolExecutor(4) as pool:
+        pool = self._pool
+        with suppress(*_OUTAGE):
             pods = self._lab.pods()
             list(pool.map(self._end, [each for each in pods if self._is_due(each, churn)]))
             if churn:
