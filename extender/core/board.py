@@ -7,10 +7,13 @@ here assumes nested sets, powers of two or eight devices.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 Damage = tuple[tuple[int, int], ...]
 """(size, how many fewer pods of that size fit), largest size first. Less is better."""
+
+_EFFORT = 1 << 15  # The most steps spent on comparing one board's free sets for one pod.
 
 
 class Choice(NamedTuple):
@@ -63,7 +66,7 @@ class Mesh:
     def carve(self, busy: int, size: int) -> Iterator[int]:
         """Disjoint free sets of this size, until no more can be made."""
         cells = sorted(self.free_cells(busy), key=int.bit_count, reverse=True)
-        while True:
+        while _can_total(cells, size):
             ways = {0: 0}
             for cell in cells:
                 width = cell.bit_count()
@@ -71,8 +74,6 @@ class Mesh:
                     ways.setdefault(total + width, mask | cell)
                 if size in ways:
                     break
-            else:
-                return
             yield ways[size]
             cells = [cell for cell in cells if not cell & ways[size]]
 
@@ -94,6 +95,8 @@ class Board:
         in_meshes = {size for mesh in meshes for size in mesh.sizes if mesh.fits(0, size)}
         self.sizes = tuple(sorted(in_meshes | self._by_size.keys()))
         self._pieces = sorted(partitions | {cell for mesh in meshes for cell in mesh.cells})
+        steps_per_set = len(partitions) + sum(len(m.cells) * len(m.sizes) for m in meshes)
+        self._most_choices = max(1, _EFFORT // max(1, steps_per_set))
 
     @staticmethod
     def of(width: int, partitions: Iterable[int] = (), meshes: Iterable[Mesh] = ()) -> "Board":
@@ -108,7 +111,10 @@ class Board:
         )
 
     def choices(self, busy: int, size: int) -> tuple[Choice, ...]:
-        """Every free partition of this size and one set from each mesh, best first."""
+        """Every free partition of this size and one set from each mesh, best first.
+
+        A table of hundreds of sets offers only some of them, and none only if nothing fits.
+        """
         return _choices(self, busy, size)
 
     def best(self, busy: int, size: int) -> int | None:
@@ -186,6 +192,7 @@ def _capacities(board: Board, busy: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1 << 16)
 def _choices(board: Board, busy: int, size: int) -> tuple[Choice, ...]:
-    masks = {mask for mask in board._by_size.get(size, ()) if not mask & busy}
-    masks.update(board._gather(mesh, busy, size) for mesh in board.meshes if mesh.fits(busy, size))
+    listed = (mask for mask in board._by_size.get(size, ()) if not mask & busy)
+    gathered = (board._gather(mesh, busy, size) for mesh in board.meshes if mesh.fits(busy, size))
+    masks = set(islice(chain(listed, gathered), board._most_choices))
     return tuple(sorted(board._appraise(busy, mask) for mask in masks))
