@@ -21,6 +21,7 @@ from extender.runtime.errors import clipped, describe
 VERSION = 1
 LARGEST_RECORD = 128 << 10
 MOST_DEVICES = 64
+MOST_ENTRIES = 4 * MOST_DEVICES  # In a list of holds, restrictions, held pods or withheld chips.
 
 Json = dict[str, Any]
 DeviceId = Annotated[str, StringConstraints(min_length=1, max_length=128, strip_whitespace=True)]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pydantic import Field
 
 from extender.core.marks import Hold, Mark, Restriction
-from extender.records.base import DeviceId, Moment, Part, Record, Whole
+from extender.records.base import MOST_ENTRIES, DeviceId, Moment, Part, Record, Whole
 from extender.records.topology import DeviceSet
 
 
@@ -23,7 +23,7 @@ class HoldEntry(Part):
 class Holds(Record):
     KEY = "fabricfit.io/hold"
 
-    holds: tuple[HoldEntry, ...] = ()
+    holds: tuple[HoldEntry, ...] = Field(default=(), max_length=MOST_ENTRIES, fail_fast=True)
 
 
 class RestrictionEntry(Part):
@@ -36,7 +36,9 @@ class RestrictionEntry(Part):
 class Restrictions(Record):
     KEY = "fabricfit.io/restrictions"
 
-    restrictions: tuple[RestrictionEntry, ...] = ()
+    restrictions: tuple[RestrictionEntry, ...] = Field(
+        default=(), max_length=MOST_ENTRIES, fail_fast=True
+    )
 
 
 def read_marks(annotations: Mapping[str, str]) -> tuple[Mark, ...]:
@@ -84,9 +86,12 @@ def write_marks(marks: Sequence[Mark]) -> dict[str, str | None]:
         for mark in marks
         if isinstance(mark, Restriction)
     )
+    # Unchecked: a list that is too long must close its own node, not fail the writer of them all.
+    kept = Holds.model_construct(holds=holds)
+    restricted = Restrictions.model_construct(restrictions=restrictions)
     return {
-        Holds.KEY: Holds(holds=holds).dump() if holds else None,
-        Restrictions.KEY: Restrictions(restrictions=restrictions).dump() if restrictions else None,
+        Holds.KEY: kept.dump() if holds else None,
+        Restrictions.KEY: restricted.dump() if restrictions else None,
     }
 
 

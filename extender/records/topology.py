@@ -19,9 +19,9 @@ DeviceSet = Annotated[tuple[DeviceId, ...], Field(min_length=1, max_length=MOST_
 class Device(Part):
     id: DeviceId
     module: Whole | None = None
-    pci: str | None = None
+    pci: str | None = Field(default=None, max_length=128)
     numa: Whole | None = None
-    uuid: str | None = None
+    uuid: str | None = Field(default=None, max_length=128)
 
     @field_validator("pci")
     @classmethod
@@ -43,9 +43,11 @@ class Topology(Record):
     KEY = "fabricfit.io/topology"
 
     resource: str = Field(min_length=1, max_length=317)
-    devices: tuple[Device, ...] = Field(max_length=MOST_DEVICES)
-    partitions: tuple[Partition, ...] = Field(default=(), max_length=MOST_PARTITIONS)
-    meshes: tuple[Mesh, ...] = Field(default=(), max_length=MOST_MESHES)
+    devices: tuple[Device, ...] = Field(max_length=MOST_DEVICES, fail_fast=True)
+    partitions: tuple[Partition, ...] = Field(
+        default=(), max_length=MOST_PARTITIONS, fail_fast=True
+    )
+    meshes: tuple[Mesh, ...] = Field(default=(), max_length=MOST_MESHES, fail_fast=True)
 
     @model_validator(mode="after")
     def _sets_name_real_devices_once(self) -> Self:

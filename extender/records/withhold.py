@@ -3,18 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import orjson
 
 from extender.core.layout import Device
-from extender.records.base import LARGEST_RECORD, BadRecord
+from extender.records.base import LARGEST_RECORD, MOST_ENTRIES, BadRecord
 from extender.records.pci import normalise_pci
 from extender.runtime.errors import clipped
 
 KEY = "fabricfit.io/withhold"
 DEFAULT_REASON = "withheld by the operator"
 
+_LONGEST_NAME = 256
 _QUOTES = "\"'`\u2018\u2019\u201c\u201d"
 _MODULE = re.compile(r"module[:#_-]?([0-9]{1,9})")
 # With the commas of Chinese keyboards, and the two characters that a shell leaves of "\n".
@@ -69,6 +71,8 @@ def match_devices(name: str, devices: Sequence[Device]) -> list[Device]:
     """
     if exact := [device for device in devices if device.id == name]:
         return exact
+    if len(name) > _LONGEST_NAME:
+        return []
     if _TWO_NUMBERS.search(name):
         return []  # "1 2" lacks a comma. Taking it for device 12 would protect neither.
     plain = _folded(name)
@@ -83,7 +87,13 @@ def match_devices(name: str, devices: Sequence[Device]) -> list[Device]:
 def read_withheld(text: str, devices: Sequence[Device]) -> dict[str, str]:
     """Device id to reason. An entry that matches nothing was meant to protect something."""
     entries = read_entries(text)
-    for name in _reasons_by_name(entries):
+    names = _reasons_by_name(entries)
+    if len(names) > MOST_ENTRIES:
+        raise BadRecord(
+            f"{KEY} has {len(names)} different entries; the limit is {MOST_ENTRIES}, "
+            "so name each device once"
+        )
+    for name in names:
         if not match_devices(name, devices):
             raise BadRecord(
                 f"{KEY} names {clipped(name, 40)!r}, which matches no device; "
@@ -169,6 +179,7 @@ def _spelling(name: str) -> str:
     return normalise_pci(_folded(name)) or _folded(name)
 
 
+@lru_cache(maxsize=1024)
 def _folded(name: str) -> str:
     if not name.isascii():
         name = _DASHES.sub("-", unicodedata.normalize("NFKC", name))
