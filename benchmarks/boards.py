@@ -2,8 +2,8 @@
 
 python -m benchmarks.boards [--nodes 5000]
 
-The verb runs in this process, from request bytes to reply bytes, with every node on offer. Pods
-come and go at random, so that the fleet keeps reaching states that it has not been in before.
+The verb runs in this process and is timed by its CPU time, from request bytes to reply bytes, with
+every node on offer. Pods come and go at random, so the fleet keeps reaching new states.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import orjson
 from extender.core.node import Node
 from extender.lab import manifests
 from extender.plugin.backends.ascend import servers
+from extender.plugin.backends.ascend.roster import Chip
 from extender.plugin.backends.ascend.settings import AscendSettings
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
@@ -29,7 +30,7 @@ FULLNESS = 0.7
 
 
 def ascend(model: str) -> Topology:
-    chips = [servers.Chip(physical=number) for number in range(16)]
+    chips = [Chip(physical=number) for number in range(16)]
     return servers.describe(model, chips, AscendSettings(), None)
 
 
@@ -46,10 +47,10 @@ def filter_times(topology: Topology, count: int) -> list[float]:
             uid, draw.choice(sizes), resource=layout.resource, metadata={"uid": uid}
         )
         body = orjson.dumps({"Pod": pod, "NodeNames": offered})
-        began = time.perf_counter()
+        began = time.process_time()
         request = wire.read_nodes_request(body, [layout.resource])
         orjson.dumps(wire.filter_reply(request, filter_nodes(extender, request.pod, set(offered))))
-        return 1000 * (time.perf_counter() - began)
+        return 1000 * (time.process_time() - began)
 
     pods = round(FULLNESS * count * layout.board.width / statistics.mean(sizes))
     for number in range(pods):

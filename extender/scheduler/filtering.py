@@ -1,9 +1,8 @@
 """The filter and prioritize verbs. They read only the ledger, and write nothing to the API."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
-from weakref import WeakKeyDictionary, WeakMethod
 
 from extender.core import seating
 from extender.core.claims import Claim, Stage
@@ -13,21 +12,12 @@ from extender.core.refusal import Refusal
 from extender.scheduler.attempts import Attempt
 from extender.scheduler.state import Extender, TryAgain
 
-Lookout = Callable[[Pod, seating.Seat, Collection[str]], bool]
-"""Shown a pod's seat and the nodes on offer. True if it has just held a set against the pod."""
-
 _MOST_LOOKS = 8
-_lookouts: WeakKeyDictionary[Extender, WeakMethod[Lookout]] = WeakKeyDictionary()
 
 
 class Verdict(NamedTuple):
     passed: Collection[str]
     refused: Mapping[str, Refusal]
-
-
-def set_lookout(extender: Extender, lookout: Lookout) -> None:
-    """Have this method asked before each pod is seated, for as long as its object lives."""
-    _lookouts[extender] = WeakMethod(lookout)
 
 
 def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
@@ -97,9 +87,8 @@ def _harmless_seat(
 ) -> seating.Seat | None:
     """The best open seat, once the lookout has held what the pod would have spoiled."""
     seat = seating.open_seat(extender.ledger, pod, offered, now)
-    lookout = known() if (known := _lookouts.get(extender)) else None
     for _ in range(_MOST_LOOKS):
-        if not (seat and lookout and lookout(pod, seat, offered)):
+        if not (seat and extender.lookout and extender.lookout(pod, seat, offered)):
             break
         seat = seating.open_seat(extender.ledger, pod, offered, now)
     return seat

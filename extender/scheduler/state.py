@@ -7,7 +7,7 @@ concurrently, and may never act on an answer: there is no call to undo a reserva
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
 from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from extender.core.ledger import Ledger
 from extender.core.offers import Roster
 from extender.core.pod import Pod
 from extender.core.refusal import Refusal
+from extender.core.seating import Seat
 from extender.kube.api import Api
 from extender.kube.events import Recorder
 from extender.kube.transport import Transport
@@ -45,6 +46,8 @@ Gate = Callable[[Pod], Refusal | None]
 """Asked in filter, once the pod's attempt has its offer. With a refusal, the pod may take a set
 that is held for it and no other; the refusal says why it waits if there is none. The waker and
 bind ask too, often and perhaps with no attempt on record, so it must be cheap to repeat."""
+Lookout = Callable[[Pod, Seat, Collection[str]], bool]
+"""Shown a pod's seat and the nodes on offer. True if it has just held a set against the pod."""
 Reviser = Callable[[Pod, Mapping[str, Victims]], Awaitable[Mapping[str, Victims]]]
 """Revises the scheduler's candidates for preemption, by node."""
 
@@ -71,6 +74,7 @@ class Extender:
         # Where the optional parts attach themselves.
         self.duties: list[Duty] = []  # Started once we lead and have caught up; cancelled after.
         self.gang_gate: Gate | None = None
+        self.lookout: Lookout | None = None
         self.revise_victims: Reviser = _unrevised
 
         self._signals: list[asyncio.Event] = []

@@ -1,4 +1,3 @@
-from extender.scheduler import filtering
 from extender.scheduler.room.anticipating import Anticipator
 from extender.scheduler.room.guarding import Guard
 from extender.scheduler.room.preempting import Preemptor
@@ -19,7 +18,7 @@ def attach(extender: Extender, settings: RoomSettings) -> None:
     if preemptor:
         extender.every(0.5, preemptor.preempt, on_change=0.25)
     if settings.look_ahead:
-        filtering.set_lookout(extender, anticipator.protect)
+        extender.lookout = anticipator.protect
         extender.every(5.0, anticipator.anticipate, on_change=0.25)
     if settings.starvation_share:
         extender.every(1.0, Guard(room).guard)
