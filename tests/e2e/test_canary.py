@@ -66,6 +66,6 @@ def test_one_node_is_handed_over_and_back_while_its_pods_and_the_rest_run_on(rel
         "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings",
         "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies",
     ):
-        assert lab.api.items(kinds, **ours) == []
+        assert not lab.api.get(kinds, **ours).get("items")
     assert {lab.phase(name) for name in ("old", "canary", "stray", "counted")} == {"Running"}
     assert lab.devices("old") == old
