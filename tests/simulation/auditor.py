@@ -20,6 +20,7 @@ from tests.simulation.faults import WITHHOLD
 from tests.simulation.workload import containers_of, size_of
 
 NOTHING = frozenset()
+_EXCUSES = {"bypass", "force", "withholding", "requests", "outages", "node-crashes", "restarts"}
 
 
 def record_of(obj, key):
@@ -70,6 +71,7 @@ class Auditor:
             if not ids <= self._promises[node].get(uid, ids):
                 del self._promises[node][uid]
                 self._world.journal.tally["moved"] += 1
+                self._overruled(uid)
             if container != last:
                 return
             devices = machine.given(uid)
@@ -86,6 +88,12 @@ class Auditor:
 
     def rejected(self, machine, uid):
         self._promises[machine.name].pop(uid, None)
+        self._overruled(uid)
+
+    def _overruled(self, uid):
+        """The plugin's guard must not cover up for an extender that is simply wrong."""
+        if _EXCUSES.isdisjoint(self._world.features):
+            self._fail("exclusive", f"{uid} did not get its set, and no fault explains it")
 
     def starting(self, machine, uid, devices):
         for other, theirs in machine.running.items():
@@ -100,7 +108,7 @@ class Auditor:
             if machine.fabric and machine.running:
                 active = machine.fabric.active_sets()
                 for uid, devices in machine.running.items():
-                    if devices not in active:
+                    if devices not in active and uid not in machine.cut_off:
                         self._fail("valid", f"{uid} runs on {spell(devices)}, which is not active")
 
     def _stored(self, change):

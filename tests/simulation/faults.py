@@ -10,7 +10,8 @@ from tests.simulation.processes import later
 
 WITHHOLD = "fabricfit.io/withhold"
 
-_RATE = 0.0015  # For each kind of fault that is switched on, after each step.
+_RATES = (0.0001, 0.0003, 0.0008)  # For each kind of fault that is switched on, after each step.
+_STOPS_SCHEDULING = ("crashes", "freezes")
 _DELICATE = {"binding sent": 12, "prefer": 4, "allocate": 4, "activate": 3, "force delete": 3}
 
 
@@ -24,14 +25,20 @@ class Saboteur:
             "crashes": self._crash_pair,
             "freezes": self._freeze_leader,
             "node-crashes": self._crash_on_node,
+            "restarts": self._restart,
             "fabric": self._upset_fabric,
             "withholding": self._withhold,
         }
-        self._faults = [fault for name, fault in faults.items() if name in world.features]
-        self._repairs = {}
+        self._faults = [
+            fault
+            for name, fault in faults.items()
+            if name in world.features
+            for _ in range(1 if name in _STOPS_SCHEDULING else 3)
+        ]
+        self._rate, self._repairs = self._chance.choice(_RATES), {}
         weather = world.weather
         if "bindings" in world.features:
-            weather.bindings, weather.statuses = self._chance.choice([0.3, 0.7]), 0.9
+            weather.bindings, weather.statuses = self._chance.choice([0.2, 0.5]), 0.9
         if "watches" in world.features:
             weather.watches = self._chance.choice([0.02, 0.1])
         world.journal.observers.append(self._after_step)
@@ -45,8 +52,16 @@ class Saboteur:
         self._world.journal.step("healed", "saboteur")
 
     def _after_step(self, kind):
-        if self._chance.random() < _RATE * len(self._faults) * _DELICATE.get(kind, 1):
+        if self._chance.random() < self._rate * len(self._faults) * _DELICATE.get(kind, 1):
             later(0, self._strike)
+        elif kind == "binding delayed" and self._crash_pair in self._faults:
+            later(0, self._orphan_binding)
+
+    def _orphan_binding(self):
+        """The worst moment for an extender to die, and too short for chance to find."""
+        for pair in self._world.pairs:
+            if pair.holds_lease and self._faults and self._chance.random() < 0.4:
+                self._crash([pair.extender], pair.revive)
 
     def _strike(self):
         if self._faults:
@@ -108,6 +123,17 @@ class Saboteur:
             process.kill()
             self._note("crash", process.name)
         self._for_a_while(revive, self._chance.choice([0.2, 2, 10]))
+
+    def _restart(self):
+        machine, what = self._machine(), self._chance.choice(["node", "fabric", *["container"] * 4])
+        self._note("restart", machine.name, what)
+        if what == "node":
+            machine.reboot()
+            self._for_a_while(machine.revive, 10)
+        elif what == "fabric":
+            machine.wipe_fabric()
+        elif machine.running:
+            machine.exit(self._chance.choice(list(machine.running)), for_good=False)
 
     def _freeze_leader(self):
         processes = self._members(self._pair())

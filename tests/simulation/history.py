@@ -23,7 +23,8 @@ from tests.simulation.workload import Users
 
 FEATURES = (
     *("priorities", "gangs", "bypass", "force", "withholding", "plan-ahead", "starvation"),
-    *("requests", "bindings", "watches", "outages", "crashes", "freezes", "node-crashes", "fabric"),
+    *("requests", "bindings", "watches", "outages"),
+    *("crashes", "freezes", "node-crashes", "restarts", "fabric"),
 )
 """A seed switches each on or off. With all on at once, some faults would hide the others' work."""
 
@@ -35,7 +36,8 @@ _DEPARTURES_AT_REST = 4
 class World:
     def __init__(self, seed, features, journal):
         self.chance = chance = Random(seed)
-        drawn = [name for name in FEATURES if chance.random() < 0.55]
+        share = chance.choice([0.3, 0.55, 0.8])
+        drawn = [name for name in FEATURES if chance.random() < share]
         self.features = drawn if features is None else features
         self.journal, self.weather = journal, Weather()
         self.api, self.machines = ApiServer(Random(chance.random())), {}

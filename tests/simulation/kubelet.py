@@ -185,11 +185,12 @@ class Kubelet:
 
     async def _work(self, pod):
         machine, uid = self._machine, uid_of(pod.obj)
-        while not (uid in machine.running or uid in machine.exited or pod.must_stop):
-            await self._try_to_start(pod)
-        if uid in machine.running:
-            self.process.spawn(self._report(pod, "Running"))
-        while uid in machine.running:
+        while uid in machine.running or not (uid in machine.exited or pod.must_stop):
+            if uid not in machine.running:
+                await self._try_to_start(pod)
+                continue
+            if pod.obj["status"]["phase"] == "Pending":
+                self.process.spawn(self._report(pod, "Running"))
             if pod.must_stop:
                 self._stop(uid)
             pod.news.clear()

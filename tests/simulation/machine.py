@@ -10,6 +10,7 @@ from extender.plugin.agent import Agent
 from extender.plugin.backends.base import FabricAway, PartitionFault
 from extender.plugin.guard import Refused
 from extender.plugin.listing import KubeletAway
+from extender.plugin.ownership import Ownership
 from extender.plugin.settings import PluginSettings
 from extender.records.topology import Topology
 from tests.doubles.fabric import MemoryBackend, MemoryFabric
@@ -34,6 +35,8 @@ class Machine:
         """The kubelet's checkpoint: by pod UID, each container's devices."""
         self.running, self.exited = {}, set()
         """By pod UID, the devices that its processes have open; and the pods that have ended."""
+        self.cut_off = set()
+        """The pods that had their devices when the fabric lost its state."""
         self.lists_finished_pods = self.chance.random() < 0.5  # As kubelets do up to 1.33.
         obj = node(name, allocatable={RESOURCE: 0}, labels={"board": board, **labels})
         obj["metadata"]["uid"] = name
@@ -69,12 +72,28 @@ class Machine:
         self.backend.open |= devices
         self.world.journal.step("start", self.name, f"{uid} on {spell(devices)}")
 
-    def exit(self, uid):
+    def exit(self, uid, *, for_good=True):
         if uid in self.running:
             self.backend.open -= self.running.pop(uid)
-            self.exited.add(uid)
+            if for_good:
+                self.exited.add(uid)
             self.kubelet.nudge(uid)
             self.world.journal.step("exit", self.name, uid)
+
+    def wipe_fabric(self):
+        """Every partition goes down under its pod, which no plugin could have prevented."""
+        if self.fabric:
+            self.cut_off.update(self.records, self.running)
+            self.fabric.restart(resilient=False)
+
+    def reboot(self):
+        for process in (self.plugin, self.kubelet.process):
+            process.kill()
+        for uid in list(self.running):
+            self.exit(uid, for_good=False)
+        if self.fabric:
+            self.fabric.lose_power()
+        self._store.ownership = Ownership()
 
     def set_faulty(self, devices):
         self.faulty_since = {device: self.faulty_since.get(device, clock()) for device in devices}
@@ -115,6 +134,12 @@ class _Fabric(MemoryFabric):
     def __init__(self, topology, machine):
         super().__init__(topology)
         self._machine, self.seconds = machine, 0.05
+        self._switching = {}
+
+    def lose_power(self):
+        for switching in self._switching:
+            switching.cancel()
+        self.restart(resilient=False)
 
     def active_sets(self):
         return [self.table[number] for number in self.on]
@@ -136,5 +161,7 @@ class _Fabric(MemoryFabric):
             self._machine.world.journal.step(switch.__name__, self._machine.name, devices)
             return None
 
-        if error := await asyncio.shield(carry_out()):
+        self._switching[task := asyncio.create_task(carry_out())] = None
+        task.add_done_callback(self._switching.pop)
+        if error := await asyncio.shield(task):
             raise error

@@ -39,23 +39,24 @@ class Link:
         self._chance = Random(world.chance.random())
 
     async def request(self, method, path, *, params, body, timeout):
-        weather, binding = self._world.weather, path.endswith("/binding")
+        weather, mishap = self._world.weather, None
         text = f"{method} {path.rpartition('/default/')[2]} {_gist(body)}"
-        if binding:
+        if path.endswith("/binding"):
             self._world.auditor.binding_sent(self, body)
-            self._step("binding sent", text)
-        risk = max(weather.requests, weather.bindings if binding else 0)
+            if self._chance.random() < weather.bindings:
+                mishap = self._chance.choice([*_MISHAPS, *["late"] * 6])
+            self._step("binding delayed" if mishap == "late" else "binding sent", text)
         reply = await self.send(
-            text, lambda: self._api.answer(method, path, params, body), timeout, risk
+            text, lambda: self._api.answer(method, path, params, body), timeout, mishap
         )
         if path == "/api/v1/nodes":
             self._hear(reply["items"])
         return reply
 
-    async def send(self, text, action, timeout=10.0, risk=None):
+    async def send(self, text, action, timeout=10.0, mishap=None):
         chance, reply = self._chance, asyncio.get_running_loop().create_future()
-        risk = self._world.weather.requests if risk is None else risk
-        mishap = chance.choice(_MISHAPS) if chance.random() < risk else None
+        if chance.random() < self._world.weather.requests:
+            mishap = chance.choice(_MISHAPS)
         if clock() < self.cut_until or not self._process.alive:
             mishap = "lost"
         there, back = chance.uniform(0.001, 0.01), chance.uniform(0.001, 0.01)
@@ -67,7 +68,7 @@ class Link:
         elif mishap and chance.random() < 0.7:
             fails_in = there + back  # The connection is reset, which recalls nothing already sent.
         if mishap == "late":
-            there = fails_in + chance.uniform(0, chance.choice([0.1, 5, 30]))
+            there = fails_in + chance.uniform(0, chance.choice([0.1, 5, 30, 30]))
         if mishap not in ("lost", "429", "500"):
             answered = mishap in (None, "slow") and there + back < timeout
             later(there, self._arrive, text, action, reply if answered else None, back)
@@ -118,8 +119,7 @@ class Link:
 
         def snapshot():
             found = [(kind, obj) for kind in kinds for obj in self._api.objects[kind].values()]
-            batch = [(kind, None, obj) for kind, obj in found if selects(selector, obj)]
-            return batch
+            return [(kind, None, obj) for kind, obj in found if selects(selector, obj)]
 
         await self.insist(f"LIST {' '.join(kinds)}", lambda: None)
         with _Pipe(self, kinds, selector, self._api.version) as pipe:

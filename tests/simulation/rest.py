@@ -13,11 +13,15 @@ from tests.simulation.workload import GANG, GANG_SIZE, may_run_on, size_of
 
 
 def unstarted(world):
+    for machine in world.machines.values():
+        for uid, devices in machine.running.items():
+            if machine.fabric and devices not in machine.fabric.active_sets():
+                yield f"the partition of {uid} is not active again"
     for obj in world.api.pods.values():
         if node_of(obj) and not is_finished(obj):
             if is_terminating(obj):
                 yield f"{uid_of(obj)} is still terminating"
-            elif obj["status"]["phase"] != "Running":
+            elif uid_of(obj) not in world.machines[node_of(obj)].running:
                 yield f"{uid_of(obj)} is bound to {node_of(obj)} but does not start"
 
 

@@ -8,7 +8,7 @@ from extender.lab.manifests import container, pod
 from extender.lab.topologies import RESOURCE
 from extender.records.base import write_time
 from tests.plugin.virtual import clock
-from tests.simulation.apiserver import is_finished, merged, name_of, node_of, uid_of
+from tests.simulation.apiserver import is_finished, is_terminating, merged, name_of, node_of, uid_of
 from tests.simulation.processes import later
 
 GANG, GANG_SIZE = "fabricfit.io/gang", "fabricfit.io/gang-size"
@@ -46,7 +46,9 @@ class Users:
         self._numbers = itertools.count()
         self._templates = {}
         """By UID, for the pods that a controller will make again under the same name."""
-        self._backlog = self._chance.choice([1, 4, 10])
+        sizes = {len(devices) for each in world.machines.values() for devices in each.sets}
+        self._sizes = [size for size in _SIZES if size in sizes] * 4 + [5]  # 5 fits nowhere.
+        self._backlog = self._chance.choice([2, 5, 12])
         self._api.followers[self._replace] = None
 
     async def churn(self):
@@ -54,14 +56,21 @@ class Users:
         try:
             while True:
                 await asyncio.sleep(chance.expovariate(1 / pause))
-                pods = list(self._api.pods.values())
-                waiting = sum(not node_of(obj) for obj in pods)
-                if chance.random() < (0.65 if waiting < self._backlog else 0.1):
-                    self._submit()
-                elif pods:
-                    self.end(chance.choice(pods))
+                self._act()
         finally:
             self._templates.clear()
+
+    def _act(self):
+        """Keeps the fleet close to full, with a backlog, which is where the races are."""
+        chance, pods = self._chance, self._api.pods.values()
+        waiting = [obj for obj in pods if not node_of(obj)]
+        bound = [obj for obj in pods if node_of(obj) and not is_terminating(obj)]
+        if len(waiting) < self._backlog and chance.random() < 0.7:
+            self._submit()
+        elif waiting and chance.random() < 0.15:
+            self.end(chance.choice(waiting))
+        elif bound and chance.random() < 0.6:
+            self.end(chance.choice(bound))
 
     def end(self, obj):
         """Have a pod finish, or delete it."""
@@ -78,7 +87,7 @@ class Users:
 
     def _submit(self):
         chance, features = self._chance, self._world.features
-        name, size, options = f"p{next(self._numbers)}", chance.choice(_SIZES), {"priority": 0}
+        name, size, options = f"p{next(self._numbers)}", chance.choice(self._sizes), {"priority": 0}
         if "priorities" in features:
             options["priority"] = chance.choice([0, 0, 0, 10, 100])
         if "gangs" in features and chance.random() < 0.12:

@@ -1,0 +1,132 @@
+"""The simulation can fail. Each test breaks the product in one way, and some history shows it."""
+
+from dataclasses import replace
+
+import pytest
+
+from extender.core.account import Account
+from extender.core.ledger import Ledger
+from extender.kube.watch import Watcher
+from extender.plugin.activation import Activator
+from extender.plugin.guard import Guard
+from extender.plugin.lingering import Lingering
+from extender.plugin.starting import Starter
+from extender.plugin.view import View
+from extender.scheduler.binding import Binder
+from extender.scheduler.service import Service
+from extender.scheduler.waking import Waker
+from tests.simulation.history import History
+
+MOST_HISTORIES = 40
+
+
+def first_failure(*features, steps=2000):
+    for seed in range(MOST_HISTORIES):
+        if (history := History(seed, steps, list(features)).play()).failure:
+            print(history.command)
+            return f"[{history.failure.guarantee}] {history.failure.text}"
+    return "no history failed"
+
+
+def answering(value):
+    async def method(*_):
+        return value
+
+    return method
+
+
+def assert_caught(failure, guarantee, words):
+    assert failure.startswith(f"[{guarantee}]") and words in failure, failure
+
+
+def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypatch):
+    async def give_up(binder, claim):
+        binder._ledger.abandon(claim)
+        binder._in_doubt.pop(claim.pod.uid, None)
+
+    monkeypatch.setattr(Binder, "_settle", give_up)
+    assert_caught(first_failure("bindings"), "exclusive", "is promised to both")
+
+
+def test_serving_a_new_term_without_a_fence_is_caught(monkeypatch):
+    monkeypatch.setattr(Service, "_fence_pending_pods", answering(None))
+    assert_caught(first_failure("bindings", "crashes"), "exclusive", "is promised to both")
+
+
+def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch):
+    observe = Ledger.observe_pod
+
+    def hasty(ledger, pod, now):
+        observe(ledger, replace(pod, finished=pod.finished or pod.terminating), now)
+
+    monkeypatch.setattr(Ledger, "observe_pod", hasty)
+    assert_caught(first_failure(), "exclusive", "is promised to both")
+
+
+def test_waking_nobody_is_caught(monkeypatch):
+    monkeypatch.setattr(Waker, "_due", lambda waker: [])
+    assert_caught(first_failure("watches", steps=300), "stuck", "waits beside")
+
+
+def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch):
+    async def only_add(watcher):
+        async for page in watcher._api.pages(watcher._path, watcher._params):
+            for obj in page["items"]:
+                watcher._put(obj)
+        watcher.synced.set()
+        return page["metadata"]["resourceVersion"]
+
+    monkeypatch.setattr(Watcher, "_list", only_add)
+    assert first_failure("watches", "outages").startswith(("[stuck]", "[leak]"))
+
+
+def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch):
+    build = Account.__init__
+
+    def heedless(account, node, claims, marks):
+        build(account, replace(node, withheld={}), claims, marks)
+
+    monkeypatch.setattr(Account, "__init__", heedless)
+    assert_caught(first_failure("withholding"), "withheld", "known withheld")
+
+
+def test_a_plugin_that_lets_the_kubelet_choose_is_caught(monkeypatch):
+    monkeypatch.setattr(Guard, "objection", lambda *_: None)
+    monkeypatch.setattr(Guard, "choose", lambda guard, tenant, size, available: available)
+    monkeypatch.setattr(Guard, "share", lambda *_: ())
+    assert_caught(first_failure("bypass"), "valid", "was allocated")
+
+
+def test_a_plugin_that_trusts_its_watch_for_withheld_chips_is_caught(monkeypatch):
+    monkeypatch.setattr(View, "reread_node", answering(None))
+    assert_caught(first_failure("withholding", "watches"), "withheld", "was allocated")
+
+
+def test_starting_before_the_partition_is_active_is_caught(monkeypatch):
+    monkeypatch.setattr(Starter, "_activate", answering(True))
+    assert_caught(first_failure("fabric"), "valid", "which is not active")
+
+
+def test_starting_on_devices_that_are_still_open_is_caught(monkeypatch):
+    async def wave_through(lingering, tenant):
+        tenant.cleared = True
+        return True
+
+    monkeypatch.setattr(Lingering, "clear", wave_through)
+    assert_caught(first_failure("force"), "exclusive", "open")
+
+
+def test_a_partition_that_is_never_released_is_caught(monkeypatch):
+    switch = Activator._switch
+
+    async def only_on_demand(activator, active, usage):
+        return bool(set(usage.wanted) - active) and await switch(activator, active, usage)
+
+    monkeypatch.setattr(Activator, "_switch", only_on_demand)
+    assert_caught(first_failure(steps=300), "leak", "still active")
+
+
+@pytest.mark.parametrize("loop", [(Waker, "_due"), (Activator, "_outlook")])
+def test_an_exception_that_a_loop_survives_is_caught(monkeypatch, loop):
+    monkeypatch.setattr(*loop, lambda _: {}["planted"])
+    assert_caught(first_failure(), "exception", "KeyError: 'planted'")
