@@ -10,8 +10,8 @@ from extender.runtime.errors import clipped
 
 _HEALTH_STATES = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
 _FABRIC_LINKS = ("HCCS", "HCCS_SW", "XLink", "XLink_SW", "SIO")
-_PROCESS = re.compile(r"Process id: *([0-9]+) +Process name:(.*?)Process memory")
-_TOPO_LABEL = re.compile(r"(?:NPU|Phy-ID)([0-9]+)")
+_PROCESS = re.compile(r"Process id: *([0-9]{1,9}) +Process name:(.*?)Process memory")
+_TOPO_LABEL = re.compile(r"(?:NPU|Phy-ID)([0-9]{1,9})")
 # Lines that can stand around a process list without being part of it.
 _PROCESS_LIST_FRAME = ("NPU ID", "Chip Count", "Chip ID", "Get pid name failed")
 
