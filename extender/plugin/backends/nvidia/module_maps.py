@@ -113,6 +113,7 @@ def _smi_entries(text: str) -> list[tuple[str, str | None]]:
 
 def _checked(name: str, origin: str, entries: Iterable[tuple[Any, Any]]) -> NamedMap:
     modules: ModuleMap = {}
+    addresses: dict[int, str] = {}
     for key, value in entries:
         if (address := normalise_pci(str(key))) is None:
             raise Problem(f"in {origin}, {clipped(repr(key))} is not a PCI address", _EXAMPLE)
@@ -123,7 +124,7 @@ def _checked(name: str, origin: str, entries: Iterable[tuple[Any, Any]]) -> Name
             raise Problem(cause, _EXAMPLE) from None
         if modules.setdefault(address, module) != module:
             raise Problem(f"{origin} gives {address} two module ids", "remove the wrong one")
-        if list(modules.values()).count(module) > 1:
+        if addresses.setdefault(module, address) != address:
             raise Problem(f"{origin} gives module id {module} to two GPUs", "correct one of them")
     if not modules:
         raise Problem(f"{origin} has no entries", _EXAMPLE)
