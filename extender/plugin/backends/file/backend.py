@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError
 
 from extender.plugin.backends.base import Backend, Context, Grant, Survey
-from extender.records.base import BadRecord, DeviceId, Part
+from extender.records.base import LARGEST_RECORD, BadRecord, DeviceId, Part
 from extender.records.topology import Topology
 from extender.runtime.errors import UserError, describe
 from extender.runtime.files import read_mapping
@@ -54,6 +54,8 @@ def _flaw(topology: Topology) -> str | None:
         return "has a comma in a device's id, and FABRICFIT_DEVICES separates ids by commas"
     if topology.devices and not (topology.partitions or topology.meshes):
         return "lists no valid set; add partitions or meshes, or check how those keys are spelled"
+    if len(topology.dump()) > LARGEST_RECORD:
+        return f"makes a record larger than {LARGEST_RECORD >> 10} KiB; list fewer sets, or a mesh"
     return None
 
 
