@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+from cachetools import TTLCache
+
 from extender.plugin.hardware import Hardware
 from extender.plugin.listing import Ids
 from extender.plugin.roster import NOTHING, Roster, Tenant
 from extender.runtime.loops import Clock
 
 _RECENT = 60.0
+_LONGEST_GOODBYE = 30.0  # A pod's default grace period.
 
 
 class Lingering:
@@ -21,6 +24,7 @@ class Lingering:
         self._hardware, self._roster = hardware, roster
         self._clock, self._changed = clock, changed
         self._vacated: dict[str, float] = {}
+        self._doubted: TTLCache[Ids, float] = TTLCache(256, 2 * _LONGEST_GOODBYE, clock)
 
     def waiting(self) -> list[Tenant]:
         """The pods that may not start until a device is closed."""
@@ -53,10 +57,21 @@ class Lingering:
         """Whether this pod's devices have been seen closed, asking now if they have not."""
         if not tenant.cleared:
             devices = tenant.devices
-            if not await self._hardware.backend.still_open(devices) and devices == tenant.devices:
+            ask = self.clear_unwatched if tenant.unwatched else self._are_closed
+            if await ask(devices) and devices == tenant.devices:
                 tenant.cleared = True
                 self._changed()
         return tenant.cleared
+
+    async def clear_unwatched(self, devices: Ids) -> bool:
+        """Nothing tells a predecessor from the pod's own VM, except that a predecessor ends."""
+        if await self._are_closed(devices):
+            self._doubted.pop(devices, None)
+            return True
+        return self._clock() - self._doubted.setdefault(devices, self._clock()) > _LONGEST_GOODBYE
+
+    async def _are_closed(self, devices: Ids) -> bool:
+        return not await self._hardware.backend.still_open(devices)
 
     def _in_rightful_use(self) -> Ids:
         if not self._roster.complete:

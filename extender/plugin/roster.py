@@ -32,6 +32,7 @@ class Tenant:
     disputed: bool = False  # Its annotation has misled at some time, so `held` must speak for it.
     refused: bool = False  # We failed its Allocate; the API will say so shortly.
     cleared: bool = False  # Its devices were seen closed, so whoever opens them now is the pod.
+    unwatched: bool = False  # It got them out of our sight, so it may have opened them itself.
     first_listed: int = 0  # Which List first showed it.
 
     @property
@@ -112,9 +113,10 @@ class Roster:
                 tenant.promised, tenant.disputed = frozenset(devices), True
 
     def give(self, tenant: Tenant, devices: Ids) -> None:
-        tenant.cleared &= devices == tenant.devices
+        # Until the kubelet gave them to this pod, it could still start another on them.
+        tenant.cleared &= devices == tenant.given
         tenant.disputed |= devices != tenant.promised
-        tenant.given, tenant.refused = devices, False
+        tenant.given, tenant.refused, tenant.unwatched = devices, False, False
         self._changed()
 
     def observe(self, listing: Listing) -> None:
@@ -220,4 +222,4 @@ class Roster:
         # List has no UIDs, so its entry may be about an earlier pod of the same name.
         if tenant.pod.started or tenant.inherited or listed & in_doubt or not tenant.devices:
             self.give(tenant, listed)
-            tenant.cleared = True
+            tenant.cleared, tenant.unwatched = tenant.pod.started, True

@@ -59,7 +59,10 @@ class Starter:
     async def _prepare(self, tenant: Tenant | None, devices: Ids) -> bool:
         if tenant is None:
             leftovers = self._site.roster.leftovers().values()
-            return await self._activate(next((s for s in leftovers if devices <= s), devices))
+            whole = next((each for each in leftovers if devices <= each), devices)
+            while not await self._site.lingering.clear_unwatched(devices):
+                await asyncio.sleep(_CLOSE_POLL)
+            return await self._activate(whole)
         if tenant.pod.started and self._was_served(tenant.given):
             return True
         layout = self._site.hardware.layout

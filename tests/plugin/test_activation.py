@@ -299,3 +299,57 @@ async def test_a_vm_that_opens_its_devices_before_it_starts_is_not_taken_for_a_p
         world.fabric.away = False
         await world.start("vm")
         assert world.fabric.on == {4}
+
+
+async def allocate_unseen(world, why):
+    """A pod gets devices 0 and 1, and the plugin that is to start it did not see them closed."""
+    world.api.down = why == "the API server is away"
+    world.bind("new", gpus=2)
+    assert await world.admit("new", without="234567") == "01"
+    if not world.api.down:
+        await world.restart_plugin()
+
+
+UNSEEN = pytest.mark.parametrize("why", ["the API server is away", "the plugin restarts"])
+
+
+@pytest.mark.report(19)
+@UNSEEN
+@virtual_time
+async def test_a_pod_that_was_allocated_unseen_still_waits_for_the_close(why):
+    async with World(active=()) as world:
+        world.backend.open = {"1"}
+        await allocate_unseen(world, why)
+        starting = create_task(world.start("new"))
+        await sleep(15)
+        assert not starting.done()
+        world.backend.open = set()
+        await starting
+        assert world.fabric.on == {4}
+
+
+@UNSEEN
+@virtual_time
+async def test_a_vm_that_was_allocated_unseen_does_not_wait_for_itself_for_ever(why):
+    async with World(active=()) as world:
+        world.backend.open = {"0", "1"}
+        await allocate_unseen(world, why)
+        with pytest.raises(Refused):
+            await world.start("new")
+        await world.start("new")
+        assert world.fabric.on == {4}
+
+
+@pytest.mark.report(19)
+@virtual_time
+async def test_devices_that_were_closed_when_a_pod_was_bound_are_looked_at_again():
+    async with World(active=()) as world:
+        world.bind("new", "01")
+        await sleep(1)
+        world.backend.open = {"0"}  # A kubelet that is behind has started a deleted pod.
+        await world.admit("new")
+        starting = create_task(world.start("new"))
+        await sleep(15)
+        assert not starting.done()
+        world.backend.open = set()
+        await starting
