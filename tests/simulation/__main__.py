@@ -39,9 +39,8 @@ def main():
         passed = f"Seed {seed} passes: {journal.steps} steps, digest {journal.digest:08x}"
         print(history.report() if history.failure else passed, flush=True)
     print(", ".join(f"{count} {kind}" for kind, count in sorted(tally.items())))
-    print(
-        f"{failures} of {given.histories} histories failed: {steps} steps, {seconds:.0f} s simulated"
-    )
+    totals = f"{steps} steps, {seconds:.0f} s simulated"
+    print(f"{failures} of {given.histories} histories failed: {totals}")
     print(f"{time.process_time():.0f} s of CPU", file=sys.stderr)
     return 1 if failures else 0
 

@@ -41,8 +41,7 @@ def test_a_seed_gives_the_same_history_in_any_process():
     history.play(lines.append)
     for hash_seed in "12":
         replay = subprocess.run(
-            [sys.executable, "-m", "tests.simulation", "--seed=1", "--steps=2500", "--trace"]
-            + ["--only", ",".join(FEATURES)],
+            [sys.executable, *history.command.replace("'", "").split()[1:], "--trace"],
             cwd=ROOT,
             env=os.environ | {"PYTHONHASHSEED": hash_seed},
             capture_output=True,
