@@ -28,7 +28,7 @@ def demand(containers, init=()):
         ),
         ("1k", 1000),
         ("1Ki", 1024),
-        ("1E", 10**18),
+        ("0.000000000000001E", 1000),
     ],
 )
 def test_every_spelling_of_a_quantity_is_read_at_its_true_scale(spelling, size):
