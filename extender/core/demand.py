@@ -45,7 +45,7 @@ def read_demand(spec: Mapping[str, Any], resources: Collection[str]) -> Demand |
             try:
                 size = parse_count(amounts[resource])
             except ValueError as error:
-                problem = f"container {name}: {resource}: {error}; ask for a number such as 2"
+                problem = f"container {name!s:.63}: {resource}: {error}; ask for a number such as 2"
                 return Demand(resource, 0, (), problem)
             if size:
                 needs.setdefault(resource, []).append(Need(name, role, size))
