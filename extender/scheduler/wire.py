@@ -13,6 +13,9 @@ from extender.scheduler.filtering import Verdict
 from extender.scheduler.state import Victims
 
 MOST_NODES = 50_000
+MOST_VALUES = 3_000_000  # Each takes up to 150 bytes once parsed, however short its text.
+_MOST_KEYS = 64
+_PRIORITIES = range(-(2**31), 2**31)
 _LONGEST_NAME = 253
 _WRONG_SHAPE = (TypeError, AttributeError, KeyError, ValueError, OverflowError, RecursionError)
 
@@ -43,8 +46,7 @@ def read_nodes_request(body: bytes, resources: Collection[str]) -> NodesRequest:
             raise BadRequest("the request needs NodeNames, or Nodes with named items") from error
     if not isinstance(names, list) or not set(map(type, names)) <= {str}:
         raise BadRequest("the nodes' names must be a list of strings")
-    if len(names) > MOST_NODES:
-        raise BadRequest(f"the request names {len(names)} nodes; the limit is {MOST_NODES}")
+    _limit_nodes(names)
     return NodesRequest(pod, names, nodes)
 
 
@@ -78,6 +80,7 @@ def read_preempt_request(body: bytes, resources: Collection[str]) -> PreemptRequ
     pod = _pod(message, resources)
     by_node = message.get("nodenametometavictims") or message.get("nodenametovictims") or {}
     try:
+        _limit_nodes(by_node)
         candidates = {
             node: Victims(
                 tuple(_victim_uid(victim) for victim in victims.get("Pods") or ()),
@@ -103,13 +106,26 @@ def preempt_reply(candidates: Mapping[str, Victims]) -> Json:
     }
 
 
+def _limit_nodes(names: Collection[str]) -> None:
+    if len(names) > MOST_NODES:
+        raise BadRequest(f"the request names {len(names)} nodes; the limit is {MOST_NODES}")
+
+
 def _envelope(body: bytes) -> Json:
+    # Every item of a list or an object follows one of these marks.
+    if len(body) > MOST_VALUES and sum(map(body.count, b",[{")) > MOST_VALUES:
+        raise BadRequest(
+            f"the request has more than {MOST_VALUES:,} values; "
+            "set nodeCacheCapable: true in the scheduler's configuration"
+        )
     try:
         message = orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise BadRequest(f"the request is not JSON: {error}") from error
     if not isinstance(message, dict):
         raise BadRequest("the request must be a JSON object")
+    if len(message) > _MOST_KEYS:
+        raise BadRequest(f"the request has {len(message)} keys, so is not one of kube-scheduler's")
     return {key.lower(): value for key, value in message.items()}  # Go ignores the case too.
 
 
@@ -123,9 +139,20 @@ def _pod(message: Json, resources: Collection[str]) -> Pod | None:
         raise BadRequest(f"Pod is not a Kubernetes pod: {error!r:.200}") from error
     if pod is None or not (pod.size or pod.demand.problem):
         return None
+    _check(pod)
+    return pod
+
+
+def _check(pod: Pod) -> None:
+    """The API server would have refused these, and the background loops count on that."""
     _name(pod.uid, "Pod.metadata.uid")
     _name(pod.name, "Pod.metadata.name")
-    return pod
+    _name(pod.namespace, "Pod.metadata.namespace")
+    if pod.priority not in _PRIORITIES:
+        raise BadRequest("Pod.spec.priority must fit in 32 bits")
+    texts = (pod.owner, pod.nominated, pod.unschedulable, *pod.labels.values())
+    if not all(text is None or isinstance(text, str) for text in texts):
+        raise BadRequest("the Pod's labels, owner, nominated node and conditions must be text")
 
 
 def _victim_uid(victim: Json) -> str:
