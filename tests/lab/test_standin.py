@@ -174,7 +174,9 @@ def test_an_error_in_admission_fails_the_pod_for_good(lab, node, method):
 
     assert rejection.startswith("UnexpectedAdmissionError: Pod was rejected: Allocate failed due")
     assert rejection.endswith("code = FailedPrecondition desc = not today, which is unexpected")
-    assert lab.wait_event("a", "not today")["type"] == "Warning"
+    event = lab.wait_event("a", "not today")
+    assert event["type"] == "Warning"
+    assert event["message"].startswith("Allocate failed due")
     node.plugin.failing = set()
     assert node.run("b", 8) == "01234567"
 

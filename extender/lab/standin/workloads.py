@@ -123,11 +123,13 @@ class Workload:
         self.changed.set()
 
     def reject(self, reason: str, message: str) -> None:
-        self.rejection = {"reason": reason, "message": f"Pod was rejected: {message}"}
+        self.rejection = {"reason": reason, "message": message}
         self.end("Failed")
 
     def status(self) -> Json:
         status: Json = {"phase": self._phase(), "startTime": self.start_time, **self.rejection}
+        if self.rejection:
+            status["message"] = f"Pod was rejected: {status['message']}"  # But not in the event.
         if self.rejection and not any(container.starts for container in self.containers):
             return status
         apps = [c for c in self.containers if c.role is Role.APP]
