@@ -53,6 +53,7 @@ Seconds = Annotated[float, BeforeValidator(parse_duration), Field(gt=0)]
 """A positive duration, written like 90s or 1h30m."""
 Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]
 """A list, or in a variable, names separated by commas."""
+Numbers = Annotated[tuple[int, ...], NoDecode, BeforeValidator(_names)]
 
 
 class Section(BaseModel):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from extender.runtime.settings import Seconds, Section
+from extender.runtime.settings import Numbers, Seconds, Section
 
 
 class NvidiaSettings(Section):
@@ -16,7 +16,7 @@ class NvidiaSettings(Section):
     """The name or path of NVML, which comes with the NVIDIA driver."""
     injection: Literal["variable", "cdi", "device-nodes"] = "variable"
     """How a plain container is given its GPUs."""
-    ignored_xids: tuple[int, ...] = (13, 31, 43, 45, 68, 109)
+    ignored_xids: Numbers = (13, 31, 43, 45, 68, 109)
     """Xid errors that applications cause, and that say nothing about the GPU's health."""
     xid_quiet_period: Seconds = 600.0
     """How long a GPU stays withheld after a critical Xid error that needs no reset."""
