@@ -1,0 +1,429 @@
+# Frozen: see README.md. A place with no type was null.
+status:
+- . object
+- .domains object
+- .domains.items list
+- .domains.items[] object
+- .domains.items[].free number
+- .domains.items[].gpus number
+- .domains.items[].idle_nodes number
+- .domains.items[].name text
+- .domains.items[].nodes number
+- .domains.total number
+- .gangs object
+- .gangs.items list
+- .gangs.items[] object
+- .gangs.items[].bound number
+- .gangs.items[].domains list
+- .gangs.items[].domains[] text
+- .gangs.items[].held_sets number
+- .gangs.items[].members number
+- .gangs.items[].name text
+- .gangs.items[].size number
+- .gangs.items[].source text
+- .gangs.items[].state text
+- .gangs.items[].waiting number
+- .gangs.total number
+- .holds object
+- .holds.items list
+- .holds.items[] object
+- .holds.items[].closed
+- .holds.items[].devices list
+- .holds.items[].devices[] text
+- .holds.items[].expires_in number
+- .holds.items[].holder text
+- .holds.items[].leaving list
+- .holds.items[].node text
+- .holds.items[].staying list
+- .holds.items[].why text
+- .holds.total number
+- .node_counts object
+- .node_counts.closed object
+- .node_counts.closed.bad_record number
+- .node_counts.closed.blocked number
+- .node_counts.closed.cordoned number
+- .node_counts.closed.no_topology number
+- .node_counts.closed.not_ready number
+- .node_counts.open number
+- .node_counts.unmanaged number
+- .nodes object
+- .nodes.items list
+- .nodes.items[] object
+- .nodes.items[].closed
+- .nodes.items[].devices list
+- .nodes.items[].devices[] object
+- .nodes.items[].devices[].held_for
+- .nodes.items[].devices[].held_for text
+- .nodes.items[].devices[].id text
+- .nodes.items[].devices[].module
+- .nodes.items[].devices[].module number
+- .nodes.items[].devices[].pci
+- .nodes.items[].devices[].pci text
+- .nodes.items[].devices[].pod
+- .nodes.items[].devices[].pod text
+- .nodes.items[].devices[].state text
+- .nodes.items[].devices[].withheld
+- .nodes.items[].devices[].withheld text
+- .nodes.items[].domain
+- .nodes.items[].domain text
+- .nodes.items[].fits object
+- .nodes.items[].fits.1 number
+- .nodes.items[].fits.2 number
+- .nodes.items[].fits.4 number
+- .nodes.items[].fits.6 number
+- .nodes.items[].fits.8 number
+- .nodes.items[].free number
+- .nodes.items[].holds list
+- .nodes.items[].holds[] object
+- .nodes.items[].holds[].closed
+- .nodes.items[].holds[].devices list
+- .nodes.items[].holds[].devices[] text
+- .nodes.items[].holds[].expires_in number
+- .nodes.items[].holds[].holder text
+- .nodes.items[].holds[].leaving list
+- .nodes.items[].holds[].node text
+- .nodes.items[].holds[].staying list
+- .nodes.items[].holds[].why text
+- .nodes.items[].name text
+- .nodes.items[].pods list
+- .nodes.items[].pods[] object
+- .nodes.items[].pods[].devices list
+- .nodes.items[].pods[].devices[] text
+- .nodes.items[].pods[].movable boolean
+- .nodes.items[].pods[].pod text
+- .nodes.items[].pods[].priority number
+- .nodes.items[].pods[].stage text
+- .nodes.items[].reason
+- .nodes.items[].resource text
+- .nodes.items[].restrictions list
+- .nodes.items[].restrictions[] object
+- .nodes.items[].restrictions[].blocked
+- .nodes.items[].restrictions[].expires_in number
+- .nodes.items[].restrictions[].node text
+- .nodes.items[].restrictions[].source text
+- .nodes.items[].restrictions[].withheld object
+- .nodes.items[].restrictions[].withheld.5 text
+- .nodes.items[].unavailable object
+- .nodes.items[].unavailable.3 text
+- .nodes.total number
+- .resources list
+- .resources[] object
+- .resources[].gpus object
+- .resources[].gpus.closed number
+- .resources[].gpus.free number
+- .resources[].gpus.held number
+- .resources[].gpus.used number
+- .resources[].gpus.withheld number
+- .resources[].nodes number
+- .resources[].resource text
+- .resources[].sizes list
+- .resources[].sizes[] object
+- .resources[].sizes[].fits number
+- .resources[].sizes[].offered boolean
+- .resources[].sizes[].size number
+- .resources[].sizes[].unplaceable number
+- .resources[].sizes[].waiting number
+- .resources[].stranded number
+- .resources[].total number
+- .resources[].withheld number
+- .restrictions object
+- .restrictions.items list
+- .restrictions.items[] object
+- .restrictions.items[].blocked
+- .restrictions.items[].expires_in number
+- .restrictions.items[].node text
+- .restrictions.items[].source text
+- .restrictions.items[].withheld object
+- .restrictions.items[].withheld.5 text
+- .restrictions.total number
+- .version number
+- .waiting object
+- .waiting.items list
+- .waiting.items[] object
+- .waiting.items[].cause text
+- .waiting.items[].gang
+- .waiting.items[].gang text
+- .waiting.items[].pod text
+- .waiting.items[].priority number
+- .waiting.items[].reason text
+- .waiting.items[].resource text
+- .waiting.items[].scheduler_says
+- .waiting.items[].size number
+- .waiting.items[].waited number
+- .waiting.total number
+explain big:
+- . object
+- .age number
+- .cause text
+- .devices list
+- .events list
+- .gang
+- .holds list
+- .nearest list
+- .nearest[] object
+- .nearest[].closed
+- .nearest[].devices list
+- .nearest[].devices[] text
+- .nearest[].holds list
+- .nearest[].node text
+- .nearest[].pods list
+- .nearest[].pods[] object
+- .nearest[].pods[].devices list
+- .nearest[].pods[].devices[] text
+- .nearest[].pods[].movable boolean
+- .nearest[].pods[].pod text
+- .nearest[].pods[].priority number
+- .nearest[].pods[].stage text
+- .nearest[].unavailable
+- .nearest[].withheld object
+- .node
+- .nodes list
+- .nodes[] object
+- .nodes[].nodes number
+- .nodes[].reason text
+- .notes list
+- .pod text
+- .remedies list
+- .remedies[] text
+- .resource text
+- .scheduler_says
+- .size number
+- .state text
+- .summary text
+- .version number
+explain member:
+- . object
+- .age number
+- .cause text
+- .devices list
+- .events list
+- .gang object
+- .gang.bound number
+- .gang.domains list
+- .gang.domains[] text
+- .gang.held_sets number
+- .gang.members number
+- .gang.name text
+- .gang.size number
+- .gang.source text
+- .gang.state text
+- .gang.waiting number
+- .holds list
+- .holds[] object
+- .holds[].closed
+- .holds[].devices list
+- .holds[].devices[] text
+- .holds[].expires_in number
+- .holds[].holder text
+- .holds[].leaving list
+- .holds[].node text
+- .holds[].staying list
+- .holds[].why text
+- .nearest list
+- .nearest[] object
+- .nearest[].closed
+- .nearest[].devices list
+- .nearest[].devices[] text
+- .nearest[].holds list
+- .nearest[].node text
+- .nearest[].pods list
+- .nearest[].unavailable
+- .nearest[].withheld object
+- .node
+- .nodes list
+- .nodes[] object
+- .nodes[].nodes number
+- .nodes[].reason text
+- .notes list
+- .pod text
+- .remedies list
+- .resource text
+- .scheduler_says
+- .size number
+- .state text
+- .summary text
+- .version number
+explain mover:
+- . object
+- .age number
+- .cause
+- .devices list
+- .devices[] text
+- .events list
+- .gang
+- .holds list
+- .nearest list
+- .node text
+- .nodes list
+- .notes list
+- .pod text
+- .remedies list
+- .resource text
+- .scheduler_says
+- .size number
+- .state text
+- .summary text
+- .version number
+defrag --size 8 --count 3:
+- . object
+- .applied boolean
+- .leftAlone object
+- .moves number
+- .sets list
+- .sets[] object
+- .sets[].devices list
+- .sets[].devices[] text
+- .sets[].error
+- .sets[].for
+- .sets[].moves list
+- .sets[].moves[] object
+- .sets[].moves[].from object
+- .sets[].moves[].from.devices list
+- .sets[].moves[].from.devices[] text
+- .sets[].moves[].from.node text
+- .sets[].moves[].pod text
+- .sets[].moves[].to object
+- .sets[].moves[].to.devices list
+- .sets[].moves[].to.devices[] text
+- .sets[].moves[].to.node text
+- .sets[].node text
+- .sets[].size number
+- .supply list
+- .supply[] object
+- .supply[].freeGpus number
+- .supply[].freeSets number
+- .supply[].resource text
+- .supply[].size number
+- .unmet list
+- .unmet[] object
+- .unmet[].for
+- .unmet[].reason text
+- .unmet[].size number
+withhold b 0 --reason fan:
+- . object
+- .annotation text
+- .capacity list
+- .capacity[] object
+- .capacity[].after number
+- .capacity[].before number
+- .capacity[].size number
+- .changed boolean
+- .closed
+- .devices list
+- .devices[] object
+- .devices[].id text
+- .devices[].pods list
+- .devices[].pods[] text
+- .devices[].withheld text
+- .lost list
+- .lost[] object
+- .lost[].devices list
+- .lost[].devices[] text
+- .lost[].partition number
+- .node text
+- .regained list
+release b 0:
+- . object
+- .annotation
+- .capacity list
+- .capacity[] object
+- .capacity[].after number
+- .capacity[].before number
+- .capacity[].size number
+- .changed boolean
+- .closed
+- .devices list
+- .devices[] object
+- .devices[].id text
+- .devices[].pods list
+- .devices[].pods[] text
+- .devices[].withheld
+- .lost list
+- .node text
+- .regained list
+- .regained[] object
+- .regained[].devices list
+- .regained[].devices[] text
+- .regained[].partition number
+doctor --backend file --topology topology.yaml --kubelet-dir state:
+- . object
+- .checks list
+- .checks[] object
+- .checks[].detail text
+- .checks[].name text
+- .checks[].outcome text
+- .checks[].remedy text
+- .ok boolean
+- .open list
+- .topology object
+- .topology.devices list
+- .topology.devices[] object
+- .topology.devices[].id text
+- .topology.devices[].pci text
+- .topology.meshes list
+- .topology.partitions list
+- .topology.partitions[] object
+- .topology.partitions[].devices list
+- .topology.partitions[].devices[] text
+- .topology.partitions[].id number
+- .topology.resource text
+- .topology.version number
+- .unavailable object
+- .withheld object
+- .withheld.1 text
+simulate trace.csv --board hgx-h100 --nodes 1:
+- . object
+- .gpus number
+- .jobs number
+- .nodes number
+- .notReplayed object
+- .policies object
+- .policies.buddy object
+- .policies.buddy.invalidSets number
+- .policies.buddy.meanWaitSeconds object
+- .policies.buddy.meanWaitSeconds.2 number
+- .policies.buddy.meanWaitSeconds.8 number
+- .policies.buddy.neverStarted number
+- .policies.buddy.peakShareInUse number
+- .policies.buddy.strandedGpuHours number
+- .policies.fabricfit object
+- .policies.fabricfit.invalidSets number
+- .policies.fabricfit.meanWaitSeconds object
+- .policies.fabricfit.meanWaitSeconds.2 number
+- .policies.fabricfit.meanWaitSeconds.8 number
+- .policies.fabricfit.neverStarted number
+- .policies.fabricfit.peakShareInUse number
+- .policies.fabricfit.strandedGpuHours number
+- .policies.fgd object
+- .policies.fgd.invalidSets number
+- .policies.fgd.meanWaitSeconds object
+- .policies.fgd.meanWaitSeconds.2 number
+- .policies.fgd.meanWaitSeconds.8 number
+- .policies.fgd.neverStarted number
+- .policies.fgd.peakShareInUse number
+- .policies.fgd.strandedGpuHours number
+- .policies.first-fit object
+- .policies.first-fit.invalidSets number
+- .policies.first-fit.meanWaitSeconds object
+- .policies.first-fit.meanWaitSeconds.2 number
+- .policies.first-fit.meanWaitSeconds.8 number
+- .policies.first-fit.neverStarted number
+- .policies.first-fit.peakShareInUse number
+- .policies.first-fit.strandedGpuHours number
+- .policies.koordinator object
+- .policies.koordinator.invalidSets number
+- .policies.koordinator.meanWaitSeconds object
+- .policies.koordinator.meanWaitSeconds.2 number
+- .policies.koordinator.meanWaitSeconds.8 number
+- .policies.koordinator.neverStarted number
+- .policies.koordinator.peakShareInUse number
+- .policies.koordinator.strandedGpuHours number
+- .policies.stock object
+- .policies.stock.invalidSets number
+- .policies.stock.meanWaitSeconds object
+- .policies.stock.meanWaitSeconds.2 number
+- .policies.stock.meanWaitSeconds.8 number
+- .policies.stock.neverStarted number
+- .policies.stock.peakShareInUse number
+- .policies.stock.strandedGpuHours number
+- .trace text

@@ -1,0 +1,57 @@
+# Frozen: see README.md. Type, name and labels.
+- counter fabricfit_binds outcome
+- gauge fabricfit_cache_age_seconds
+- gauge fabricfit_closed_nodes cause
+- gauge fabricfit_composable_gpus state
+- counter fabricfit_composable_growths outcome
+- gauge fabricfit_composable_requested_gpus
+- counter fabricfit_composable_returned_gpus
+- gauge fabricfit_composable_synced
+- gauge fabricfit_domain_most_idle_nodes
+- gauge fabricfit_domains state
+- counter fabricfit_evictions why
+- gauge fabricfit_free_sets resource size
+- counter fabricfit_gang_plans_lost
+- counter fabricfit_gang_starts
+- gauge fabricfit_gang_waits state
+- gauge fabricfit_gangs
+- gauge fabricfit_gpus resource state
+- gauge fabricfit_held_gpus why
+- gauge fabricfit_holds why
+- counter fabricfit_holds_dropped why
+- counter fabricfit_holds_placed why
+- gauge fabricfit_leader
+- gauge fabricfit_longest_wait_seconds
+- gauge fabricfit_nodes state
+- counter fabricfit_nominations
+- counter fabricfit_nvlink_attachments outcome
+- gauge fabricfit_nvlink_leftover_partitions
+- gauge fabricfit_nvlink_nodes state
+- gauge fabricfit_nvlink_partitions phase
+- gauge fabricfit_nvlink_reachable
+- counter fabricfit_nvlink_requests method status
+- histogram fabricfit_plugin_activation_seconds operation outcome
+- gauge fabricfit_plugin_active_partitions
+- counter fabricfit_plugin_admissions outcome
+- gauge fabricfit_plugin_blocked
+- gauge fabricfit_plugin_cache_age_seconds
+- histogram fabricfit_plugin_call_seconds call
+- counter fabricfit_plugin_delayed_starts
+- gauge fabricfit_plugin_devices
+- gauge fabricfit_plugin_held_pods
+- gauge fabricfit_plugin_registered
+- counter fabricfit_plugin_registrations
+- gauge fabricfit_plugin_unavailable_partitions
+- gauge fabricfit_plugin_waiting_pods
+- gauge fabricfit_plugin_withheld_devices source
+- counter fabricfit_refusals reason
+- histogram fabricfit_request_duration_seconds verb
+- counter fabricfit_request_errors verb
+- gauge fabricfit_restrictions source
+- gauge fabricfit_stranded_gpus resource
+- gauge fabricfit_unplaceable_gpus resource
+- gauge fabricfit_unplaceable_pods resource size
+- gauge fabricfit_waiting_gangs
+- gauge fabricfit_waiting_pods resource size
+- counter fabricfit_wakes
+- gauge fabricfit_withheld_gpus resource
