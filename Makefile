@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --no-compile -c constraints.txt
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The install compiles nothing, and the lab starts Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-kubelet test-versions test-reports bench chaos manifests settings constraints clean
 
@@ -9,6 +12,7 @@ demo: $(VENV)/.lab
 	$(BIN)/fabricfit demo $(ARGS)
 
 test: lint
+	.ci/tools $(BIN)
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
@@ -22,6 +26,7 @@ test-kubelet: $(VENV)/.dev
 	$(BIN)/pytest tests/guest -m kubelet $(ARGS)
 
 test-versions: $(VENV)/.dev
+	.ci/tools $(BIN)
 	for version in 1.30 1.32 1.34; do \
 		FABRICFIT_LAB_KUBERNETES=$$version $(BIN)/pytest -n 3 --dist loadfile tests/e2e || exit; \
 	done
