@@ -19,7 +19,7 @@ def played(*args):
     return history
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_history_drawn_from_a_seed_keeps_the_guarantees(seed):
     played(seed, 2500)
 

@@ -1,6 +1,7 @@
 """The simulation can fail. Each test breaks the product in one way, and some history shows it."""
 
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -20,12 +21,22 @@ from tests.simulation.history import History
 MOST_HISTORIES = 40
 
 
-def first_failure(*features, steps=2000):
-    for seed in range(MOST_HISTORIES):
-        if (history := History(seed, steps, list(features)).play()).failure:
-            print(history.command)
-            return f"[{history.failure.guarantee}] {history.failure.text}"
-    return "no history failed"
+@pytest.fixture
+def first_failure(monkeypatch):
+    def search(*features, steps=2000):
+        for seed in range(MOST_HISTORIES):
+            if failure := History(seed, steps, list(features)).play().failure:
+                monkeypatch.undo()
+                assert passes_unplanted(seed, steps, features), "the planted bug is not the cause"
+                return f"[{failure.guarantee}] {failure.text}"
+        return "no history failed"
+
+    return search
+
+
+@cache
+def passes_unplanted(seed, steps, features):
+    return History(seed, steps, list(features)).play().failure is None
 
 
 def answering(value):
@@ -39,7 +50,7 @@ def assert_caught(failure, guarantee, words):
     assert failure.startswith(f"[{guarantee}]") and words in failure, failure
 
 
-def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypatch):
+def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypatch, first_failure):
     async def give_up(binder, claim):
         binder._ledger.abandon(claim)
         binder._in_doubt.pop(claim.pod.uid, None)
@@ -48,12 +59,12 @@ def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypat
     assert_caught(first_failure("bindings"), "exclusive", "is promised to both")
 
 
-def test_serving_a_new_term_without_a_fence_is_caught(monkeypatch):
+def test_serving_a_new_term_without_a_fence_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(Service, "_fence_pending_pods", answering(None))
     assert_caught(first_failure("bindings", "crashes"), "exclusive", "is promised to both")
 
 
-def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch):
+def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch, first_failure):
     observe = Ledger.observe_pod
 
     def hasty(ledger, pod, now):
@@ -63,12 +74,12 @@ def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch):
     assert_caught(first_failure(), "exclusive", "is promised to both")
 
 
-def test_waking_nobody_is_caught(monkeypatch):
+def test_waking_nobody_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(Waker, "_due", lambda waker: [])
     assert_caught(first_failure("watches", steps=300), "stuck", "waits beside")
 
 
-def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch):
+def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch, first_failure):
     async def only_add(watcher):
         async for page in watcher._api.pages(watcher._path, watcher._params):
             for obj in page["items"]:
@@ -80,7 +91,7 @@ def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch):
     assert first_failure("watches", "outages").startswith(("[stuck]", "[leak]"))
 
 
-def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch):
+def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch, first_failure):
     build = Account.__init__
 
     def heedless(account, node, claims, marks):
@@ -90,24 +101,24 @@ def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch):
     assert_caught(first_failure("withholding"), "withheld", "known withheld")
 
 
-def test_a_plugin_that_lets_the_kubelet_choose_is_caught(monkeypatch):
+def test_a_plugin_that_lets_the_kubelet_choose_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(Guard, "objection", lambda *_: None)
     monkeypatch.setattr(Guard, "choose", lambda guard, tenant, size, available: available)
     monkeypatch.setattr(Guard, "share", lambda *_: ())
     assert_caught(first_failure("bypass"), "valid", "was allocated")
 
 
-def test_a_plugin_that_trusts_its_watch_for_withheld_chips_is_caught(monkeypatch):
+def test_a_plugin_that_trusts_its_watch_for_withheld_chips_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(View, "reread_node", answering(None))
     assert_caught(first_failure("withholding", "watches"), "withheld", "was allocated")
 
 
-def test_starting_before_the_partition_is_active_is_caught(monkeypatch):
+def test_starting_before_the_partition_is_active_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(Starter, "_activate", answering(True))
     assert_caught(first_failure("fabric"), "valid", "which is not active")
 
 
-def test_starting_on_devices_that_are_still_open_is_caught(monkeypatch):
+def test_starting_on_devices_that_are_still_open_is_caught(monkeypatch, first_failure):
     async def wave_through(lingering, tenant):
         tenant.cleared = True
         return True
@@ -116,7 +127,7 @@ def test_starting_on_devices_that_are_still_open_is_caught(monkeypatch):
     assert_caught(first_failure("force"), "exclusive", "open")
 
 
-def test_a_partition_that_is_never_released_is_caught(monkeypatch):
+def test_a_partition_that_is_never_released_is_caught(monkeypatch, first_failure):
     switch = Activator._switch
 
     async def only_on_demand(activator, active, usage):
@@ -127,6 +138,6 @@ def test_a_partition_that_is_never_released_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("loop", [(Waker, "_due"), (Activator, "_outlook")])
-def test_an_exception_that_a_loop_survives_is_caught(monkeypatch, loop):
+def test_an_exception_that_a_loop_survives_is_caught(monkeypatch, first_failure, loop):
     monkeypatch.setattr(*loop, lambda _: {}["planted"])
     assert_caught(first_failure(), "exception", "KeyError: 'planted'")
