@@ -1,0 +1,34 @@
+"""The regressions of regressions.toml."""
+
+import tomllib
+from pathlib import Path
+from typing import NamedTuple
+
+CHECKOUT = Path(__file__).parents[2]
+REPORTS = range(1, 41)
+
+
+class Regression(NamedTuple):
+    """A change that brings a reported fault back, and the test that must then fail."""
+
+    report: int
+    fault: str
+    file: str
+    old: str
+    new: str
+    test: str
+
+    def applied_to(self, checkout):
+        """The file's text with the fault in it."""
+        text = (checkout / self.file).read_text()
+        if (count := text.count(self.old)) != 1:
+            raise LookupError(
+                f"{self.file} has {self.old!r} {count} times, not once; "
+                f"update report {self.report} in tests/reports/regressions.toml"
+            )
+        return text.replace(self.old, self.new)
+
+
+def read_regressions():
+    document = tomllib.loads(Path(__file__).with_name("regressions.toml").read_text())
+    return [Regression(**entry) for entry in document["regression"]]
