@@ -10,13 +10,13 @@ from extender.cli.defrag_applying import Applier
 from extender.cli.defrag_cluster import Cluster
 from extender.cli.defrag_planning import Planner, Request
 from extender.cli.defrag_report import Report
+from extender.cli.scope import Managed, SchedulerNames, parse_scope
 from extender.core.room.defrag import COOLDOWN, MOVES_PER_HOUR
 from extender.core.units import format_duration, parse_duration
 from extender.kube.api import Api
 from extender.kube.credentials import Credentials
-from extender.kube.snapshot import Scope
-from extender.records.selector import Selector
 from extender.runtime.errors import UserError
+from extender.runtime.settings import split_names
 
 _MOST_SETS = 10_000
 _LONGEST = 365 * 86_400
@@ -49,16 +49,8 @@ def defrag(
     hold: Annotated[
         str, typer.Option(help="How long sets stay held, beyond the pods' grace period.")
     ] = "10m",
-    node_selector: Annotated[
-        str,
-        typer.Option(envvar="FABRICFIT_NODE_SELECTOR", help="The managed nodes, as for serve."),
-    ] = "",
-    scheduler_names: Annotated[
-        str,
-        typer.Option(
-            envvar="FABRICFIT_SCHEDULER_NAMES", help="Whose waiting pods count, as for serve."
-        ),
-    ] = "fabricfit",
+    node_selector: Managed = "",
+    scheduler_names: SchedulerNames = "fabricfit",
     output: options.Output = options.Format.TEXT,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -69,12 +61,12 @@ def defrag(
     request = Request(
         sizes=(size or []) * count,
         resource=resource,
-        schedulers={name.strip("\"'[] ") for name in scheduler_names.split(",")},
+        schedulers=set(split_names(scheduler_names)),
         moves_per_hour=max_moves,
         cooldown=_duration("--cooldown", cooldown),
         hold=_duration("--hold", hold),
     )
-    scope = _scope(node_selector)
+    scope = parse_scope(node_selector)
 
     async def work(api: Api) -> tuple[Report, bool]:
         cluster = await Cluster.read(api, scope, time.time())
@@ -103,10 +95,3 @@ def _duration(flag: str, text: str) -> float:
     if seconds > _LONGEST:
         raise UserError(f"{flag}: {text} is more than a year; give a shorter time")
     return seconds
-
-
-def _scope(node_selector: str) -> Scope:
-    try:
-        return Scope(Selector.parse(node_selector))
-    except ValueError as error:
-        raise UserError(f"--node-selector: {error}") from error

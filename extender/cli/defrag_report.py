@@ -42,13 +42,13 @@ class Report:
                 {**self._wish_json(wish), "reason": obstacle.value}
                 for wish, obstacle in self._plan.unmet
             ],
-            "leftAlone": self._proposal.left_alone,
+            "left_alone": self._proposal.left_alone,
         }
 
     def parts(self) -> Iterator[RenderableType]:
         for line in self._supply():
-            usable = line["freeSets"] or "none"
-            text = f"Free GPUs: {line['freeGpus']}. Free sets of {line['size']}: {usable}."
+            usable = line["free_sets"] or "none"
+            text = f"Free GPUs: {line['free_gpus']}. Free sets of {line['size']}: {usable}."
             yield plain(f"{text} ({line['resource']})")
         for freed in self._moving:
             yield from self._moves(freed)
@@ -111,7 +111,7 @@ class Report:
             hosts = self._ledger.fleets[resource].hosts.values()
             free = sum(host.board.width - host.busy.bit_count() for host in hosts)
             sets = sum(host.board.capacities(host.busy).get(size, 0) for host in hosts)
-            lines.append({"resource": resource, "size": size, "freeGpus": free, "freeSets": sets})
+            lines.append({"resource": resource, "size": size, "free_gpus": free, "free_sets": sets})
         return lines
 
     def _wish_json(self, wish: Wish) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from extender.records.eligibility import Eligibility
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import read_pod
 from extender.runtime.errors import UserError
+from extender.runtime.settings import split_names
 
 _SCHEDULER = "fabricfit"
 _EVENTS = 8
@@ -39,17 +40,17 @@ def explain(
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    managed_nodes: Managed = "",
+    node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
-    scheduler_names: SchedulerNames = None,
+    scheduler_names: SchedulerNames = _SCHEDULER,
 ) -> None:
     """Say why a pod waits, what is in its way and what would let it run."""
-    scope, credentials = parse_scope(managed_nodes, domain_label), Credentials(kubeconfig, context)
+    scope, credentials = parse_scope(node_selector, domain_label), Credentials(kubeconfig, context)
     typed, name = split_name(pod, namespace)
     place = typed or credentials.namespace()
     obj, snapshot, events = with_api(credentials, lambda api: _read(api, place, name, scope))
     now = time.time()
-    told = explain_object(snapshot, obj, scheduler_names or [], now)
+    told = explain_object(snapshot, obj, split_names(scheduler_names), now)
     if events is None:
         told.notes.append(f"Its events are not shown, as you may not list those of {place}.")
     recent = _recent(events or [], now)

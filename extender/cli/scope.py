@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from extender.kube.snapshot import Scope
+from extender.records.nodes import DOMAIN_LABEL
 from extender.records.selector import Selector
 from extender.runtime.errors import UserError
 
@@ -27,10 +28,10 @@ DomainLabel = Annotated[
     ),
 ]
 SchedulerNames = Annotated[
-    list[str] | None,
+    str,
     typer.Option(
-        "--scheduler-name",
-        help="A scheduler that uses the extender, besides those seen to.",
+        envvar="FABRICFIT_SCHEDULER_NAMES",
+        help="The schedulers that use the extender, separated by commas.",
         rich_help_panel=_PANEL,
     ),
 ]
@@ -43,5 +44,5 @@ def parse_selector(flag: str, text: str) -> Selector:
         raise UserError(f"{flag}: {error}") from error
 
 
-def parse_scope(managed_nodes: str, domain_label: str) -> Scope:
-    return Scope(parse_selector("--managed-nodes", managed_nodes), domain_label)
+def parse_scope(node_selector: str, domain_label: str = DOMAIN_LABEL) -> Scope:
+    return Scope(parse_selector("--node-selector", node_selector), domain_label)

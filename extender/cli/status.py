@@ -50,11 +50,11 @@ def status(
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
-    managed_nodes: Managed = "",
+    node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
 ) -> None:
     """Draw the fleet: what is free, who has what, and who waits."""
-    scope, labels = parse_scope(managed_nodes, domain_label), parse_selector("-l", selector)
+    scope, labels = parse_scope(node_selector, domain_label), parse_selector("-l", selector)
     credentials = Credentials(kubeconfig, context)
     snapshot = with_api(credentials, lambda api: read_cluster(api, time.time(), scope))
     names = [name.removeprefix("node/") for name in nodes or ()]

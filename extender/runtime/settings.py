@@ -42,10 +42,12 @@ def _address(value: object) -> Address:
     return Address(host.strip("[]") or "0.0.0.0", int(port))
 
 
+def split_names(text: str) -> list[str]:
+    return [name for part in text.strip("[] ").split(",") if (name := part.strip("\"' "))]
+
+
 def _names(value: object) -> object:
-    if isinstance(value, str):
-        return [name for part in value.strip("[] ").split(",") if (name := part.strip("\"' "))]
-    return value
+    return split_names(value) if isinstance(value, str) else value
 
 
 Listen = Annotated[Address, NoDecode, PlainValidator(_address), PlainSerializer(str)]

@@ -12,7 +12,7 @@ from extender.simulate.trace import Trace
 
 BASELINE = "koordinator"
 
-_HEADINGS = {"redoneGpuHours": "GPU-hours redone"}
+_HEADINGS = {"redone_gpu_hours": "GPU-hours redone"}
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,16 @@ class Comparison:
         return {
             "trace": self.trace.name,
             "jobs": len(self.trace.tasks),
-            "notReplayed": dict(self.trace.left_out),
+            "not_replayed": dict(self.trace.left_out),
             "nodes": len(self.machines),
             "gpus": self.gpus,
             "policies": {
                 policy: {
-                    "strandedGpuHours": round(score.stranded_gpu_hours, 1),
-                    "meanWaitSeconds": {str(n): round(s, 1) for n, s in score.mean_wait.items()},
-                    "invalidSets": score.invalid_sets,
-                    "neverStarted": score.never_started,
-                    "peakShareInUse": round(score.peak_share, 4),
+                    "stranded_gpu_hours": round(score.stranded_gpu_hours, 1),
+                    "mean_wait_seconds": {str(n): round(s, 1) for n, s in score.mean_wait.items()},
+                    "invalid_sets": score.invalid_sets,
+                    "never_started": score.never_started,
+                    "peak_share_in_use": round(score.peak_share, 4),
                     **self.tallies.get(policy, {}),
                 }
                 for policy, score in self.scores.items()

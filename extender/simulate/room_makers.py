@@ -89,7 +89,7 @@ class Maker:
         lost = min(self.terms.redo, replay.now - replay.running[task.number].start)
         self._redone += lost * task.job.size / HOUR
         whole, self._redone = divmod(self._redone, 1)
-        self.tally.update({what: 1, "redoneGpuHours": int(whole)})
+        self.tally.update({what: 1, "redone_gpu_hours": int(whole)})
         return lost
 
     def _let_through(self, replay: Replay, holder: Task, node: str) -> None:

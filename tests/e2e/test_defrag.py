@@ -93,7 +93,7 @@ def test_a_pod_that_was_moved_stays_put_and_the_hourly_limit_counts_earlier_runs
         lab.force_delete(name)
     seat(lab, "fixed-again", "a", "0")
 
-    assert "it was moved" in plan(lab, "--size", "4")["leftAlone"][f"default/{moved}"]
+    assert "it was moved" in plan(lab, "--size", "4")["left_alone"][f"default/{moved}"]
     again = ("--size", "4", "--cooldown", "0s")
     assert "limit" in plan(lab, *again, "--max-moves", "1")["unmet"][0]["reason"]
     assert plan(lab, *again, "--max-moves", "2")["moves"] == 1

@@ -65,7 +65,7 @@ def test_a_topology_file_serves_as_the_board(trace, tmp_path):
 
 def test_one_namespace_can_be_replayed_alone(trace):
     result = json.loads(simulate(trace, "--nodes", 1, "-n", "b", "-o", "json"))
-    assert (result["jobs"], result["notReplayed"]) == (1, {"in other namespaces": 2})
+    assert (result["jobs"], result["not_replayed"]) == (1, {"in other namespaces": 2})
 
 
 def test_the_same_input_gives_the_same_placements_in_any_process(tmp_path):
@@ -107,5 +107,5 @@ def test_an_independent_scorer_agrees(tmp_path):
     scorer = [SHARED / "tools/score_replay.py", SHARED / "boards/hgx-h100.json", "6", placements]
     theirs = json.loads(subprocess.check_output([sys.executable, *scorer]))
     ours = json.loads(text)["policies"]["fabricfit"]
-    assert ours["strandedGpuHours"] == theirs["stranded_gpu_hours"] > 0
+    assert ours["stranded_gpu_hours"] == theirs["stranded_gpu_hours"] > 0
     assert theirs["invalid_sets"] == theirs["double_bookings"] == theirs["started_early"] == 0

@@ -38,7 +38,7 @@ def test_preemption_evicts_the_lowest_priority_and_counts_the_work_lost():
     assert replay(rows)[0][2] == [DAY]
     starts, tally = replay(rows, Way.PREEMPTION, redo="1h")
     assert starts == [[0], [0, 7260], [7200]]
-    assert tally == {"evictions": 1, "redoneGpuHours": 4}
+    assert tally == {"evictions": 1, "redone_gpu_hours": 4}
 
 
 @pytest.mark.parametrize("gap", [5, 25])
@@ -86,8 +86,8 @@ def test_the_command_shows_the_policy_with_and_without(tmp_path):
     flags = ["--make-room=defrag", "--all-movable", "--room=defrag_every=1m", "--output=json"]
     rows = json.loads(simulate(tmp_path, *flags).stdout)["policies"]
     assert rows["fabricfit+defrag"]["moves"] == 1
-    assert rows["fabricfit+defrag"]["meanWaitSeconds"]["8"] == 40
-    assert rows["fabricfit"]["meanWaitSeconds"]["8"] == DAY - 20
+    assert rows["fabricfit+defrag"]["mean_wait_seconds"]["8"] == 40
+    assert rows["fabricfit"]["mean_wait_seconds"]["8"] == DAY - 20
 
 
 @pytest.mark.parametrize(

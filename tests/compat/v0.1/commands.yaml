@@ -9,15 +9,15 @@ plugin:
 status:
   arguments: [a, b]
   flags: {--selector: pool=a, -l: pool=a, --limit: '5', --namespace: mine, -n: mine, --output: json, -o: json,
-    --kubeconfig: kubeconfig, --context: mine, --managed-nodes: pool=a, --domain-label: mine}
+    --kubeconfig: kubeconfig, --context: mine, --node-selector: pool=a, --domain-label: mine}
   defaults: {--output: text, --domain-label: nvidia.com/gpu.clique}
-  variables: {FABRICFIT_NODE_SELECTOR: --managed-nodes, FABRICFIT_DOMAIN_LABEL: --domain-label}
+  variables: {FABRICFIT_NODE_SELECTOR: --node-selector, FABRICFIT_DOMAIN_LABEL: --domain-label}
 explain:
   arguments: [train]
   flags: {--namespace: mine, -n: mine, --output: json, -o: json, --kubeconfig: kubeconfig, --context: mine,
-    --managed-nodes: pool=a, --domain-label: mine, --scheduler-name: mine}
+    --node-selector: pool=a, --domain-label: mine, --scheduler-names: mine}
   defaults: {--output: text, --domain-label: nvidia.com/gpu.clique}
-  variables: {FABRICFIT_NODE_SELECTOR: --managed-nodes, FABRICFIT_DOMAIN_LABEL: --domain-label}
+  variables: {FABRICFIT_NODE_SELECTOR: --node-selector, FABRICFIT_DOMAIN_LABEL: --domain-label}
 withhold:
   arguments: [a, 'module:3']
   flags: {--reason: mine, --kubeconfig: kubeconfig, --context: mine, --output: json, -o: json}
