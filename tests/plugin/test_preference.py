@@ -1,4 +1,4 @@
-"""The kubelet fails a pod for good if GetPreferredAllocation returns an error."""
+"""What the plugin advises the kubelet when the usual grounds for its advice are missing."""
 
 import asyncio
 
@@ -22,3 +22,13 @@ async def test_an_unforeseen_error_gives_no_advice_and_the_pod_still_starts(monk
             assert await asyncio.gather(preference, return_exceptions=True) == [()]
             assert await world.admit("pod") == "01"
         await world.start("pod")
+
+
+@pytest.mark.report(35)
+@virtual_time
+async def test_a_pod_with_no_assignment_is_steered_off_withheld_chips_that_are_still_on_offer():
+    async with World() as world:
+        world.api.lagging = True
+        await world.annotate("withhold", "0, 2, 6")
+        assert world.unhealthy == ""
+        assert await world.run("direct", gpus=2) == "45"

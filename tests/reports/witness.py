@@ -1,6 +1,7 @@
 """A pytest plugin that writes down how each test ended, telling a verdict from an accident."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ RECORD = "outcomes.jsonl"
 
 # A refusal is the plugin's answer to the kubelet, and fails the pod that the test was admitting.
 _VERDICTS = (AssertionError, WaitTimeout, Refused)
+_PRODUCT_FRAME = re.compile(r'/extender/\S+\.py\\?", line \d+')  # Of a traceback, in text or JSON.
 
 
 def pytest_configure(config):
@@ -35,7 +37,7 @@ def pytest_runtest_makereport(item, call):
 
 def _is_verdict(call, report):
     functions = [entry.name for entry in call.excinfo.traceback]
-    crashed = any("Traceback (most recent call last)" in text for _, text in report.sections)
+    crashed = any(_PRODUCT_FRAME.search(text) for _, text in report.sections)
     if call.when != "call" or crashed or "wait_ready" in functions:
         return False
     return (
