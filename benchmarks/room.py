@@ -15,8 +15,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from extender.cli.defrag_cluster import Cluster
-from extender.cli.defrag_planning import Planner, Request
+from extender.cli.defrag.cluster import Cluster
+from extender.cli.defrag.planning import Planner, Request
 from extender.core.room.outlook import first_to_drain
 from extender.kube.snapshot import Scope
 from extender.lab import h100, manifests

@@ -22,7 +22,7 @@ from rich.text import Text
 from extender.cli.options import plain, printable
 from extender.core.board import Board, bits, union
 from extender.core.layout import Layout
-from extender.core.picture_groups import Group, arrange
+from extender.core.picture.groups import Group, arrange
 
 FREE, WITHHELD, HELD = "·", "x", "h"
 FREE_STYLE, USED_STYLE, WITHHELD_STYLE, HELD_STYLE = "green", "blue", "bold red", "magenta"

@@ -18,7 +18,7 @@ from extender.cli.options import (
     with_api,
 )
 from extender.cli.scope import DomainLabel, Managed, SchedulerNames, parse_scope
-from extender.core.explanation import Circumstances, Explanation, explain_other, explain_pod
+from extender.core.explanation.pods import Circumstances, Explanation, explain_other, explain_pod
 from extender.kube.api import Api, pod_path
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError

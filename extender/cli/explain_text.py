@@ -8,10 +8,10 @@ from rich.text import Text
 
 from extender.cli.options import plain
 from extender.cli.status_text import heading, indented, node_text, table, tenant_text
-from extender.core.explanation import Explanation
-from extender.core.explanation_sets import NearSet
+from extender.core.explanation.pods import Explanation
+from extender.core.explanation.sets import NearSet
 from extender.core.ledger import Ledger
-from extender.core.picture_supply import counted
+from extender.core.picture.supply import counted
 from extender.core.units import format_duration
 
 _TALLIES = 8

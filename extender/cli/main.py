@@ -17,7 +17,7 @@ COMMANDS = {
     "explain": "explain",
     "withhold": "withhold",
     "release": "withhold",
-    "defrag": "defrag",
+    "defrag": "defrag.command",
     "doctor": "doctor",
     "simulate": "simulate",
     "demo": "demo",

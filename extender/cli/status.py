@@ -22,9 +22,9 @@ from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
 from extender.cli.status_text import fleet_text, nodes_text
 from extender.core.account import Account
 from extender.core.ledger import Ledger
-from extender.core.picture import Listing, Query, picture
-from extender.core.picture_census import Census, Closure
-from extender.core.picture_nodes import node_picture
+from extender.core.picture.census import Census, Closure
+from extender.core.picture.fleet import Listing, Query, picture
+from extender.core.picture.nodes import node_picture
 from extender.kube.credentials import Credentials
 from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.nodes import DOMAIN_LABEL

@@ -11,18 +11,18 @@ from rich.text import Text
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.core.account import NO_LAYOUT, Account
-from extender.core.explanation_remedies import listed
-from extender.core.picture import Listing, NodeCounts, Picture
-from extender.core.picture_census import DeviceState, DomainPicture
-from extender.core.picture_nodes import (
+from extender.core.explanation.remedies import listed
+from extender.core.picture.census import DeviceState, DomainPicture
+from extender.core.picture.fleet import Listing, NodeCounts, Picture
+from extender.core.picture.nodes import (
     HoldPicture,
     NodePicture,
     RestrictionPicture,
     Tenant,
     node_picture,
 )
-from extender.core.picture_supply import SizeSupply, Supply, counted
-from extender.core.picture_waits import GangPicture, WaitingPod
+from extender.core.picture.supply import SizeSupply, Supply, counted
+from extender.core.picture.waits import GangPicture, WaitingPod
 from extender.core.units import format_duration
 from extender.runtime.errors import clipped
 

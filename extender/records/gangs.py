@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from extender.core.gangs import PartitionedGang
+from extender.core.gangs.packing import PartitionedGang
 from extender.core.pod import Gang
 
 NAME = "fabricfit.io/gang"

@@ -5,8 +5,8 @@ from typing import Any
 
 import orjson
 
-from extender.core.picture_census import Census, Closure, Shape
-from extender.core.picture_groups import Group, arrange
+from extender.core.picture.census import Census, Closure, Shape
+from extender.core.picture.groups import Group, arrange
 
 Nested = int | list["Nested"]
 

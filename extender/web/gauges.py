@@ -8,10 +8,10 @@ from prometheus_client.registry import Collector
 
 from extender.core.fleet import Fleet
 from extender.core.ledger import Ledger
-from extender.core.picture import node_counts
-from extender.core.picture_census import Census
-from extender.core.picture_supply import SizeSupply, Supply, supplies
-from extender.core.picture_waits import waiting_gangs
+from extender.core.picture.census import Census
+from extender.core.picture.fleet import node_counts
+from extender.core.picture.supply import SizeSupply, Supply, supplies
+from extender.core.picture.waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"

@@ -11,11 +11,11 @@ import fastapi
 import orjson
 from fastapi import APIRouter, Request, Response
 
-from extender.core import picture
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census, shape_of
-from extender.core.picture_nodes import mentions, node_picture
-from extender.core.picture_supply import supplies
+from extender.core.picture import fleet as picture
+from extender.core.picture.census import Census, shape_of
+from extender.core.picture.nodes import mentions, node_picture
+from extender.core.picture.supply import supplies
 from extender.runtime.loops import Clock
 from extender.web.fleet_map import drawing, fleet_map
 

@@ -10,8 +10,8 @@ from extender.cli.options import print_json, printable, show
 from extender.cli.status_text import fleet_text, nodes_text
 from extender.core.layout import Device, Layout
 from extender.core.marks import Restriction
-from extender.core.picture import Query, picture
-from extender.core.picture_census import Census
+from extender.core.picture.census import Census
+from extender.core.picture.fleet import Query, picture
 from extender.records.boards import board_topology
 from extender.runtime.errors import UserError
 from tests.doubles.pictured import NOW, World

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 import pytest
 
 from extender.core import seating
-from extender.core.gangs import PartitionedGang
-from extender.core.gangs_holds import holds_by_gang
+from extender.core.gangs.holds import holds_by_gang
+from extender.core.gangs.packing import PartitionedGang
 from extender.core.ledger import Ledger
 from extender.fabrics.composable.objects import Growth, Request
 from extender.fabrics.composable.verdicts import HEALTH

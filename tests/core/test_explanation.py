@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
-from extender.core.gangs_holds import staged_hold
+from extender.core.gangs.holds import staged_hold
 from extender.core.marks import Restriction
 from extender.core.seating import find_seat
 from extender.lab import container, h100

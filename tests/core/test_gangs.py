@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from extender.core import seating
 from extender.core.demand import Demand
-from extender.core.gangs import Member, Seater
-from extender.core.gangs_domains import Domains
-from extender.core.gangs_holds import holds_by_gang, staged_hold, without_own_marks
-from extender.core.gangs_roll import take_roll
+from extender.core.gangs.domains import Domains
+from extender.core.gangs.holds import holds_by_gang, staged_hold, without_own_marks
+from extender.core.gangs.packing import Member, Seater
+from extender.core.gangs.roll import take_roll
 from extender.core.ledger import Ledger
 from extender.core.node import Node
 from extender.core.pod import Gang, Job, Pod

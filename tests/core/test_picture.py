@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.core.gangs_holds import gang_hold
+from extender.core.gangs.holds import gang_hold
 from extender.core.marks import Restriction
-from extender.core.picture import Query, picture
-from extender.core.picture_census import Census
-from extender.core.picture_groups import arrange
-from extender.core.picture_nodes import mentions, node_picture
+from extender.core.picture.census import Census
+from extender.core.picture.fleet import Query, picture
+from extender.core.picture.groups import arrange
+from extender.core.picture.nodes import mentions, node_picture
 from extender.kube.snapshot import Scope
 from extender.records.boards import TABLES, board_topology
 from extender.records.selector import Selector

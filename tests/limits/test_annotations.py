@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from extender.core import seating
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census
-from extender.core.picture_nodes import node_picture
-from extender.core.picture_supply import supplies
+from extender.core.picture.census import Census
+from extender.core.picture.nodes import node_picture
+from extender.core.picture.supply import supplies
 from extender.core.pod import Job
 from extender.core.room.clearing import Price, cheapest
 from extender.core.room.sites import Resident, Site

@@ -1,6 +1,6 @@
 import pytest
 
-from extender.core.gangs import PartitionedGang
+from extender.core.gangs.packing import PartitionedGang
 from extender.core.pod import Gang
 from extender.records.gangs import BAD_SIZE, read_gang
 

@@ -15,7 +15,7 @@ from http import HTTPStatus
 
 from cachetools import TTLCache
 
-from extender.core.picture_supply import counted
+from extender.core.picture.supply import counted
 from extender.core.pod import Pod
 from extender.core.room.sites import Why
 from extender.core.units import format_duration

@@ -2,7 +2,7 @@
 
 from extender.core.account import Account
 from extender.core.board import union
-from extender.core.gangs_holds import GangHold, gang_of
+from extender.core.gangs.holds import GangHold, gang_of
 from extender.core.ledger import Ledger
 from extender.core.marks import Restriction, gang_key
 from extender.fabrics.nvlink.survey import Survey

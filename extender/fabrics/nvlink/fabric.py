@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from functools import partial
 
-from extender.core.gangs_holds import gang_of
+from extender.core.gangs.holds import gang_of
 from extender.core.units import format_duration
 from extender.fabrics.nvlink.client import Controller
 from extender.fabrics.nvlink.closing import changing_nodes, close_nodes

@@ -15,7 +15,7 @@ from http import HTTPStatus
 
 from cachetools import TTLCache
 
-from extender.core.gangs_holds import gang_of
+from extender.core.gangs.holds import gang_of
 from extender.core.units import format_duration
 from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.objects import DELETING, ERROR, READY

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from extender.core.gangs_roll import Roll
+from extender.core.gangs.roll import Roll
 from extender.scheduler.attempts import Attempt
 from extender.scheduler.gangs.sharing import Sharing
 

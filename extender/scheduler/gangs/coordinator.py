@@ -14,8 +14,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from extender.core.gangs import Plan
-from extender.core.gangs_holds import (
+from extender.core.gangs.holds import (
     GangHold,
     drop_holds,
     gang_of,
@@ -23,7 +22,8 @@ from extender.core.gangs_holds import (
     is_stored,
     staged_hold,
 )
-from extender.core.gangs_roll import Roll, take_roll
+from extender.core.gangs.packing import Plan
+from extender.core.gangs.roll import Roll, take_roll
 from extender.core.marks import is_pod_key
 from extender.core.pod import Pod
 from extender.core.refusal import Cause, Refusal

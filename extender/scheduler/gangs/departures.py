@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from extender.core.gangs_holds import gang_hold
+from extender.core.gangs.holds import gang_hold
 from extender.core.marks import Hold, gang_key
 from extender.core.pod import Pod
 from extender.kube.api import pod_path

@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from extender.core.account import Account
-from extender.core.gangs import MayShare, Member, Plan, Seater
-from extender.core.gangs_domains import Domain, Domains, link_of
-from extender.core.gangs_holds import GangHold, without_own_marks
-from extender.core.gangs_roll import Roll
+from extender.core.gangs.domains import Domain, Domains, link_of
+from extender.core.gangs.holds import GangHold, without_own_marks
+from extender.core.gangs.packing import MayShare, Member, Plan, Seater
+from extender.core.gangs.roll import Roll
 from extender.core.marks import gang_key
 from extender.core.pod import Pod
 from extender.core.seating import shunned_by

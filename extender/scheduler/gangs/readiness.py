@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from extender.core.gangs_roll import Roll
+from extender.core.gangs.roll import Roll
 from extender.core.pod import Pod
 from extender.records.gangs import BAD_SIZE, COSCHEDULING, LEADER_WORKER_SET, SIZE_KEYS
 from extender.scheduler.gangs.cases import State, Wait

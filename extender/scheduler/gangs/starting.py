@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from extender.core.gangs_holds import GangHold, drop_holds
+from extender.core.gangs.holds import GangHold, drop_holds
 from extender.core.marks import is_pod_key
 from extender.core.pod import Pod
 from extender.scheduler.gangs.cases import Case, State, Wait

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from extender.core.gangs_roll import Roll
+from extender.core.gangs.roll import Roll
 from extender.core.units import format_duration
 from extender.runtime.loops import for_each
 from extender.scheduler.gangs.cases import Case, State

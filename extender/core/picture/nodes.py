@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from extender.core.account import Account
 from extender.core.claims import Stage
 from extender.core.marks import Hold, Restriction
-from extender.core.picture_census import Closure, DeviceState, shape_of
+from extender.core.picture.census import Closure, DeviceState, shape_of
 
 _CLOSURES = {Closure.CORDONED: "the node is cordoned", Closure.NOT_READY: "the node is not ready"}
 

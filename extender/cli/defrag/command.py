@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from extender.cli import options
-from extender.cli.defrag_applying import Applier
-from extender.cli.defrag_cluster import Cluster
-from extender.cli.defrag_planning import Planner, Request
-from extender.cli.defrag_report import Report
+from extender.cli.defrag.applying import Applier
+from extender.cli.defrag.cluster import Cluster
+from extender.cli.defrag.planning import Planner, Request
+from extender.cli.defrag.report import Report
 from extender.cli.scope import Managed, SchedulerNames, parse_scope
 from extender.core.room.defrag import COOLDOWN, MOVES_PER_HOUR
 from extender.core.units import format_duration, parse_duration

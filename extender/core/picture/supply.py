@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census, DeviceState, Shape
+from extender.core.picture.census import Census, DeviceState, Shape
 from extender.core.refusal import Cause, gpus
 
 

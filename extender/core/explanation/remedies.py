@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from extender.core.explanation_sets import NearSet
+from extender.core.explanation.sets import NearSet
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.core.units import format_duration

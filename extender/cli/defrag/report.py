@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from extender.cli.defrag_planning import Proposal
+from extender.cli.defrag.planning import Proposal
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.core.ledger import Ledger

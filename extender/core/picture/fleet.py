@@ -12,15 +12,15 @@ from operator import attrgetter
 from typing import Generic, TypeVar
 
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census, Closure, DomainPicture
-from extender.core.picture_nodes import (
+from extender.core.picture.census import Census, Closure, DomainPicture
+from extender.core.picture.nodes import (
     HoldPicture,
     RestrictionPicture,
     hold_picture,
     restriction_picture,
 )
-from extender.core.picture_supply import Supply, supplies
-from extender.core.picture_waits import GangPicture, Reasons, WaitingPod, waiting_gangs
+from extender.core.picture.supply import Supply, supplies
+from extender.core.picture.waits import GangPicture, Reasons, WaitingPod, waiting_gangs
 
 T = TypeVar("T")
 Source = TypeVar("Source")

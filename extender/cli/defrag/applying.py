@@ -4,8 +4,8 @@ import asyncio
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from extender.cli.defrag_cluster import Cluster, read_history
-from extender.cli.defrag_planning import HOUR, Request
+from extender.cli.defrag.cluster import Cluster, read_history
+from extender.cli.defrag.planning import HOUR, Request
 from extender.core.marks import Edit, Hold, Mark, edited, owner_key, size_key
 from extender.core.pod import Pod
 from extender.core.room.defrag import Freed, Move

@@ -5,15 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from extender.core import explanation_remedies as remedies
 from extender.core.account import Account
-from extender.core.explanation_sets import NearSet, nearest_sets
-from extender.core.gangs_domains import Domains
+from extender.core.explanation import remedies
+from extender.core.explanation.sets import NearSet, nearest_sets
+from extender.core.gangs.domains import Domains
 from extender.core.ledger import Ledger
-from extender.core.picture_census import Census, Closure, shape_of
-from extender.core.picture_nodes import HoldPicture
-from extender.core.picture_supply import counted, shortage
-from extender.core.picture_waits import (
+from extender.core.picture.census import Census, Closure, shape_of
+from extender.core.picture.nodes import HoldPicture
+from extender.core.picture.supply import counted, shortage
+from extender.core.picture.waits import (
     MAKING_ROOM,
     SCHEDULER,
     GangPicture,

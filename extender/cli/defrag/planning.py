@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from extender.cli.defrag_cluster import Cluster
+from extender.cli.defrag.cluster import Cluster
 from extender.core.account import Account
 from extender.core.board import union
 from extender.core.marks import owner_key, size_key

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from extender.core.gangs_holds import GangHold, holds_by_gang
+from extender.core.gangs.holds import GangHold, holds_by_gang
 from extender.core.ledger import Ledger
 from extender.core.marks import claim_keys
-from extender.core.picture_census import Census
-from extender.core.picture_nodes import HoldPicture, hold_picture
-from extender.core.picture_supply import Shortage, counted, shortage
+from extender.core.picture.census import Census
+from extender.core.picture.nodes import HoldPicture, hold_picture
+from extender.core.picture.supply import Shortage, counted, shortage
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host
-from extender.core.gangs_domains import Domain
+from extender.core.gangs.domains import Domain
 from extender.core.placement import Placer
 from extender.core.pod import Gang, Pod
 

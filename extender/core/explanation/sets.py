@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.core.account import Account
 from extender.core.board import Mesh
-from extender.core.picture_nodes import HoldPicture, Tenant, hold_picture, tenants
+from extender.core.picture.nodes import HoldPicture, Tenant, hold_picture, tenants
 from extender.core.pod import Pod
 from extender.core.seating import held_against
 

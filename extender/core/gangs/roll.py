@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from extender.core.gangs import PartitionedGang
+from extender.core.gangs.packing import PartitionedGang
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 

@@ -1,0 +1,1 @@
+"""`fabricfit defrag`: reads the cluster, plans moves, reports them and makes them."""

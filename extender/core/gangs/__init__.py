@@ -1,0 +1,1 @@
+"""Who belongs to a gang, and where all of it fits."""
