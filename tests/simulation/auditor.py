@@ -3,7 +3,7 @@
 News takes time, so a chip can be withheld just as it is given out. These are the only windows:
 
 - An extender may send a Binding for a chip until the version of the node that withholds it has
-  been handed to that process. The same goes for a chip that the plugin reports as another pod's.
+  reached its watch. The same goes for a chip that the plugin reports as another pod's.
 - The plugin closes that window: it allocates no chip that the operator withheld before the pod's
   admission began. Only if a request of its own fails or is slow during that admission may it go
   by the last version of the node that it was handed.

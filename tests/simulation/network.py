@@ -31,7 +31,7 @@ class Link:
 
     def __init__(self, world, process):
         self.heard = {}
-        """The latest version of each node that a watch or a list has handed to this process."""
+        """The latest version of each node that a watch or its list has handed to this process."""
         self.troubled_until = -math.inf
         """When the last request that failed or was slow ended."""
         self.cut_until = -math.inf
@@ -49,7 +49,7 @@ class Link:
         reply = await self.send(
             text, lambda: self._api.answer(method, path, params, body), timeout, mishap
         )
-        if path == "/api/v1/nodes":
+        if path == "/api/v1/nodes" and "labelSelector" not in params:  # A search feeds no cache.
             self._hear(reply["items"])
         return reply
 
