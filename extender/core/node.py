@@ -22,6 +22,7 @@ class Node:
     blocked: str | None = None  # Why its plugin wants no new pods for now.
     withheld: Mapping[str, str] = field(default_factory=dict)  # By the plugin or the operator.
     active: frozenset[int] = frozenset()
+    activates: bool = False  # Whether a pod can start only once its partition is active.
     active_only: bool = False
     unavailable: Mapping[int, str] = field(default_factory=dict)
     held: Mapping[str, tuple[str, ...]] = field(default_factory=dict)

@@ -78,6 +78,7 @@ class Pod:
     started: bool = False  # Some container has run.
     terminating: bool = False
     finished: bool = False
+    succeeded: bool = False
     finished_at: float | None = None
     rejected: bool = False  # The kubelet refused to admit it for want of devices.
 

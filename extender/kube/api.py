@@ -11,6 +11,7 @@ from extender.records.base import Json
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"  # A field selector for pods.
 
 Annotations = Mapping[str, str | None]
 """A value of None removes the annotation."""

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from extender.core.ledger import Ledger
-from extender.kube.api import NODES, PODS, Api, node_path
+from extender.kube.api import NODES, PODS, UNFINISHED, Api, node_path
 from extender.records.base import Json
 from extender.records.nodes import DOMAIN_LABEL, read_node
 from extender.records.pods import RESOURCES, read_pod
 from extender.records.selector import Selector
 from extender.runtime.errors import UserError
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ async def read_cluster(api: Api, now: float, scope: Scope | None = None) -> Snap
     snapshot, scope = Snapshot(), scope or Scope()
     async for node in api.items(NODES):
         snapshot.add_node(node, scope)
-    async for pod in api.items(PODS, {"fieldSelector": _UNFINISHED}):
+    async for pod in api.items(PODS, {"fieldSelector": UNFINISHED}):
         snapshot.add_pod(pod, now)
     return snapshot
 
@@ -59,6 +57,6 @@ async def read_one_node(api: Api, name: str, now: float, scope: Scope | None = N
         raise UserError(f"there is no node named {name!r}; `kubectl get nodes` lists them")
     snapshot = Snapshot()
     snapshot.add_node(node, scope or Scope())
-    async for pod in api.items(PODS, {"fieldSelector": f"{_UNFINISHED},spec.nodeName={name}"}):
+    async for pod in api.items(PODS, {"fieldSelector": f"{UNFINISHED},spec.nodeName={name}"}):
         snapshot.add_pod(pod, now)
     return snapshot

@@ -102,6 +102,7 @@ class Site:
         status = Status(
             withheld=verdict.reasons(),
             active=tuple(sorted(activator.active or ())) if activator else (),
+            activates=activator is not None,
             active_only=bool(activator and activator.static),
             unavailable=self.unavailable(),
             held={uid: tuple(sorted(ids)) for uid, ids in sorted(self.roster.held().items())},

@@ -63,6 +63,7 @@ def _with_status(node: Node, annotations: Mapping[str, str]) -> Node:
         blocked=clipped(status.blocked, _LONGEST_REASON) if status.blocked else None,
         withheld=status.withheld,
         active=frozenset(status.active),
+        activates=status.activates,
         active_only=status.active_only,
         unavailable=status.unavailable,
         held=status.held,

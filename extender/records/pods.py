@@ -106,6 +106,7 @@ def read_tolerations(spec: Mapping[str, Any]) -> tuple[Toleration, ...]:
 def _add_status(pod: Pod, status: Mapping[str, Any]) -> None:
     phase = status.get("phase")
     pod.finished = phase in ("Succeeded", "Failed")
+    pod.succeeded = phase == "Succeeded"
     pod.rejected = status.get("reason") in (
         "UnexpectedAdmissionError",
         f"OutOf{pod.demand.resource}",

@@ -11,6 +11,7 @@ class Status(Record):
 
     withheld: dict[DeviceId, str] = Field(default_factory=dict)
     active: tuple[Whole, ...] = Field(default=(), max_length=MOST_PARTITIONS, fail_fast=True)
+    activates: bool = False
     active_only: bool = False
     unavailable: dict[Whole, str] = Field(default_factory=dict)
     held: dict[str, tuple[DeviceId, ...]] = Field(default_factory=dict, max_length=MOST_ENTRIES)

@@ -31,6 +31,8 @@ def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
 
     waits_for_gang = None
     if pod.gang and extender.gang_gate and not pod.demand.problem:
+        if elsewhere := _unmanaged_for_gang(extender, pod, pod.gang.key, offered):
+            return Verdict(elsewhere, {})
         attempt.offer = extender.roster.offer(offered, len(ledger.nodes))
         waits_for_gang = extender.gang_gate(pod)
     if passed := _passing(extender, pod, offered, holds_only=waits_for_gang is not None):
@@ -52,6 +54,16 @@ def grade_nodes(extender: Extender, pod: Pod, offered: set[str]) -> dict[str, in
         return {claim.node: TOP_GRADE}
     fleet = ledger.fleets[pod.demand.resource]
     return ledger.placer.grade(fleet, pod.job, extender.clock(), offered)
+
+
+def _unmanaged_for_gang(extender: Extender, pod: Pod, gang: str, offered: set[str]) -> list[str]:
+    """A gang passes by count if none of our nodes is on offer, or part of it runs elsewhere."""
+    ledger = extender.ledger
+    if not ledger.unmanaged or ledger.holds_for(pod.uid):
+        return []
+    homes = {member.node for member in ledger.gangs.get(gang, {}).values() if member.size}
+    outside = offered <= ledger.unmanaged or not homes.isdisjoint(ledger.unmanaged)
+    return sorted(offered & ledger.unmanaged) if outside else []
 
 
 def _passing(extender: Extender, pod: Pod, offered: set[str], *, holds_only: bool) -> list[str]:

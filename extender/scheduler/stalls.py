@@ -37,6 +37,7 @@ class StallWatch:
 
 def _stalls(account: Account) -> list[tuple[Pod, str]]:
     node = account.node
+    outage = node.blocked if node.activates else None
     return [
         (claim.pod, cause)
         for uid, claim in account.claims.items()
@@ -44,5 +45,5 @@ def _stalls(account: Account) -> list[tuple[Pod, str]]:
         for partition in account.layout.partitions
         if partition.id is not None and partition.mask == account.owners[uid]
         if partition.id not in node.active
-        if (cause := node.unavailable.get(partition.id) or node.blocked)
+        if (cause := node.unavailable.get(partition.id) or outage)
     ]

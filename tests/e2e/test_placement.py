@@ -242,9 +242,24 @@ def test_only_a_pod_that_never_started_is_evicted_from_a_partition_that_will_not
     lab.add_node("a", annotations={"fabricfit.io/status": status})
     occupy(lab, "a", "01", "23", "45")
     lab.api.patch("/api/v1/namespaces/default/pods/a-23/status", {"status": {"phase": "Running"}})
+    away = {"version": 1, "blocked": "the fabric is away"}
+    lab.add_node("b", annotations={"fabricfit.io/status": away | {"activates": True}})
+    lab.add_node("needs-no-fabric", annotations={"fabricfit.io/status": away})
+    occupy(lab, "b", "01")
+    occupy(lab, "needs-no-fabric", "01")
     lab.start_extender({"activation_deadline": "1s"})
     assert "training failed" in lab.wait_event("a-01", "Evicted")["message"]
+    assert "the fabric is away" in lab.wait_event("b-01", "Evicted")["message"]
     going = [
         each["metadata"]["name"] for each in lab.pods() if "deletionTimestamp" in each["metadata"]
     ]
-    assert going == ["a-01"]
+    assert going == ["a-01", "b-01"]
+
+
+def test_a_gang_that_is_pinned_to_unmanaged_nodes_passes_by_count(lab):
+    lab.add_node("canary", labels={"fabricfit": "on"})
+    lab.add_node("legacy", labels={"pool": "old"})
+    lab.start_fabricfit({"node_selector": "fabricfit=on"})
+    gang = {"fabricfit.io/gang": "g", "fabricfit.io/gang-size": "2"}
+    lab.create_pods(pod(name, 2, annotations=gang, nodeSelector={"pool": "old"}) for name in "ab")
+    assert {lab.wait_bound(name)["spec"]["nodeName"] for name in "ab"} == {"legacy"}

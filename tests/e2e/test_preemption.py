@@ -237,3 +237,34 @@ def test_with_preemption_off_the_wrong_shape_evicts_nobody(lab):
     lab.create_pod("urgent", 4, priority=100)
     lab.wait_refused("urgent", "not as one partition")
     hold_true(lambda: not terminating(lab), "no eviction")
+
+
+def test_a_node_that_joined_since_the_last_survey_keeps_the_hold_that_its_victim_paid_for(lab):
+    pool = {"pool": "gpu"}
+    lab.add_node("a", labels=pool)
+    seat(lab, "a0", "a", "0", priority=5)
+    seat(lab, "a4", "a", "4", priority=5)
+    lab.start_fabricfit({"room": {"starvation_after": "0.1s"}})
+    lab.create_pod("earlier", 4, nodeSelector=pool)
+    wait_for(lambda: holds(lab, "a"), "a hold, for which the pool's nodes are surveyed")
+    lab.force_delete("earlier")
+    lab.add_node("b", labels=pool)
+    seat(lab, "b0", "b", "0", priority=1)
+    seat(lab, "b4", "b", "4", priority=2)
+    lab.create_pod("urgent", 4, priority=100, nodeSelector=pool)
+    wait_terminating(lab, ["b0"])
+    hold_true(lambda: holds(lab, "b") and terminating(lab) == {"b0"}, "one eviction to do", 3)
+
+
+def test_a_preemptor_gives_up_a_node_that_is_closed_and_cordoned(lab):
+    for node, priority in (("a", 1), ("b", 5)):
+        lab.add_node(node)
+        seat(lab, f"{node}0", node, "0", priority=priority)
+        seat(lab, f"{node}4", node, "4", priority=priority + 1)
+    lab.start_fabricfit()
+    lab.create_pod("urgent", 4, priority=100)
+    wait_terminating(lab, ["a0"])
+    lab.annotate_node("a", {"fabricfit.io/status": {"version": 1, "blocked": "no kubelet"}})
+    lab.api.patch("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
+    wait_terminating(lab, ["a0", "b0"])
+    assert not holds(lab, "a")

@@ -6,14 +6,11 @@ from http import HTTPStatus
 
 from extender.core.room.defrag import Rules
 from extender.core.seating import held_against
-from extender.kube.api import NODES, PODS, Api
+from extender.kube.api import NODES, PODS, UNFINISHED, Api
 from extender.kube.errors import ApiError
 from extender.kube.snapshot import Scope, Snapshot
 from extender.records.base import BadRecord, Json
-from extender.records.moves import MoveEntry, Moves
-from extender.runtime.errors import UserError
-from extender.scheduler.room.budgets import Budgets
-from extender.scheduler.room.footprints import (
+from extender.records.footprints import (
     Amounts,
     Footprint,
     Term,
@@ -22,8 +19,9 @@ from extender.scheduler.room.footprints import (
     read_terms,
     welcomes,
 )
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+from extender.records.moves import MoveEntry, Moves
+from extender.runtime.errors import UserError
+from extender.scheduler.room.budgets import Budgets
 
 
 class Cluster(Rules):
@@ -44,7 +42,7 @@ class Cluster(Rules):
         cluster = cls(scope, now)
         async for node in api.items(NODES):
             cluster.add_node(node)
-        async for pod in api.items(PODS, {"fieldSelector": _UNFINISHED}):
+        async for pod in api.items(PODS, {"fieldSelector": UNFINISHED}):
             cluster.add_pod(pod)
         cluster.budgets = await Budgets.read(api)
         concerned = (pod for pod in cluster.ledger.pods.values() if pod.movable or pod.waits)

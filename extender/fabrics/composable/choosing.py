@@ -10,7 +10,7 @@ from extender.fabrics.composable.verdicts import HEALTH, device_of, is_composabl
 from extender.kube.api import PODS, Api, pod_path
 from extender.records.base import Json
 from extender.records.eligibility import Eligibility
-from extender.scheduler.room.footprints import Footprint, read_amounts, read_footprint, total
+from extender.records.footprints import Footprint, read_amounts, read_footprint, total
 from extender.scheduler.state import Extender
 
 _MOST_INSPECTED = 32

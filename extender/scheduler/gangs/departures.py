@@ -3,10 +3,8 @@
 from collections.abc import Collection
 
 from extender.core.gangs.holds import gang_hold
-from extender.core.marks import Hold, gang_key
+from extender.core.marks import gang_key
 from extender.core.pod import Pod
-from extender.kube.api import pod_path
-from extender.runtime.loops import for_each
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.state import Extender
 
@@ -14,27 +12,22 @@ from extender.scheduler.state import Extender
 class Departures:
     def __init__(self, extender: Extender, settings: GangSettings) -> None:
         self._extender, self._settings = extender, settings
-        self._finished: dict[str, dict[str, Pod]] = {}  # By gang and UID.
-        self._succeeded: dict[str, bool] = {}  # By UID, for those that were looked up.
-        self._to_look_up: dict[str, Pod] = {}
-        self._vacated: dict[str, tuple[str, Hold]] = {}  # Until it is known how the pod ended.
+        self._succeeded: dict[str, dict[str, Pod]] = {}  # By gang and UID.
         extender.pods.observers.append(self._observe)
-        extender.every(1.0, self._look_up_all, on_change=0.02)
         extender.every(60.0, self._forget_deleted)
 
     def succeeded(self, gang: str) -> Collection[Pod]:
-        """The members that did their work and still exist. More may be known after a signal."""
+        """The members that did their work and still exist."""
         existing = self._extender.ledger.finished
-        pods = [pod for uid, pod in self._finished.get(gang, {}).items() if uid in existing]
-        self._to_look_up.update((p.uid, p) for p in pods if p.uid not in self._succeeded)
-        return [pod for pod in pods if self._succeeded.get(pod.uid)]
+        return [pod for uid, pod in self._succeeded.get(gang, {}).items() if uid in existing]
 
     def _observe(self, before: Pod | None, pod: Pod) -> None:
         if pod.gang is None:
             return
-        if pod.finished:
-            self._finished.setdefault(pod.gang.key, {})[pod.uid] = pod
-        if before and not before.terminating and (pod.finished or pod.terminating):
+        if pod.succeeded:
+            self._succeeded.setdefault(pod.gang.key, {})[pod.uid] = pod
+            self._extender.signal()
+        elif before and not before.terminating and (pod.finished or pod.terminating):
             self._keep_set(pod.gang.key, pod)
 
     def _keep_set(self, gang: str, pod: Pod) -> None:
@@ -53,29 +46,11 @@ class Departures:
         deadline = extender.clock() + self._settings.replacement_timeout
         hold = gang_hold(gang, gang_key(gang), account.layout.ids(mask), deadline)
         ledger.mark(account.node.name, hold)
-        if pod.finished:
-            self._vacated[pod.uid] = account.node.name, hold
-            self._to_look_up[pod.uid] = pod
-
-    async def _look_up_all(self) -> None:
-        await for_each(self._to_look_up.values(), self._look_up)
-
-    async def _look_up(self, pod: Pod) -> None:
-        """The ledger knows that a pod has finished, but not how."""
-        obj = await self._extender.api.find(pod_path(pod.namespace, pod.name))
-        same = obj is not None and obj["metadata"]["uid"] == pod.uid
-        succeeded = bool(obj and same and obj["status"].get("phase") == "Succeeded")
-        self._succeeded[pod.uid] = succeeded
-        del self._to_look_up[pod.uid]
-        if (vacated := self._vacated.pop(pod.uid, None)) and succeeded:
-            self._extender.ledger.unmark(*vacated)
-        self._extender.signal()
 
     async def _forget_deleted(self) -> None:
         existing = self._extender.ledger.finished
-        self._finished = {
+        self._succeeded = {
             gang: left
-            for gang, pods in self._finished.items()
+            for gang, pods in self._succeeded.items()
             if (left := {uid: pod for uid, pod in pods.items() if uid in existing})
         }
-        self._succeeded = {uid: done for uid, done in self._succeeded.items() if uid in existing}

@@ -4,25 +4,20 @@ kube-scheduler's filters see one pod at a time, so they pass a node to each of t
 exclude one another. Only that gap is closed here, and only for plans that share a node.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 from extender.core.pod import Pod
-from extender.core.units import parse_quantity
-from extender.kube.api import PODS, Api, node_path, pod_path
+from extender.kube.api import PODS, UNFINISHED, Api, node_path, pod_path
 from extender.records.base import Json
+from extender.records.footprints import Amounts, read_amounts, read_requests, total
 from extender.records.selector import Selector
 from extender.runtime.loops import for_each
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _HOSTNAME = "kubernetes.io/hostname"
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _MEMORY = 60.0  # How long a node's spare resources are believed.
-
-Amounts = Counter[str]
-"""Thousandths of each resource."""
 
 
 class Footprint(NamedTuple):
@@ -37,7 +32,7 @@ def read_footprint(obj: Json) -> Footprint:
     containers = chain(spec.get("initContainers") or (), spec.get("containers") or ())
     anti_affinity = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
     return Footprint(
-        _requests(spec),
+        read_requests(spec),
         frozenset(
             (port.get("protocol", "TCP"), port["hostPort"])
             for container in containers
@@ -56,26 +51,6 @@ def read_footprint(obj: Json) -> Footprint:
             and rule.get("labelSelector") is not None
         ),
     )
-
-
-def _amounts(quantities: Mapping[str, object] | None) -> Amounts:
-    return Counter({k: int(parse_quantity(v) * 1000) for k, v in (quantities or {}).items()})
-
-
-def _requests(spec: Json) -> Amounts:
-    def asked(holder: Json) -> Amounts:
-        return _amounts((holder.get("resources") or {}).get("requests"))
-
-    running: Amounts = Counter()
-    peak: Amounts = Counter()
-    for container in spec.get("initContainers") or ():
-        if container.get("restartPolicy") == "Always":
-            running += asked(container)
-        else:
-            peak |= running + asked(container)
-    for container in spec.get("containers") or ():
-        running += asked(container)
-    return (running | peak | asked(spec)) + _amounts(spec.get("overhead")) + _amounts({"pods": 1})
 
 
 class Sharing:
@@ -111,10 +86,10 @@ class Sharing:
                 return False
         if node not in self._spare:
             return True
-        total = sum((self._footprints[each.uid].requests for each in others), own.requests)
+        needed = total(self._footprints[each.uid].requests for each in pods)
         # A resource that the node does not list is one that the scheduler was told to ignore.
         spare = self._spare[node][1]
-        return all(amount <= spare.get(resource, amount) for resource, amount in total.items())
+        return all(amount <= spare.get(resource, amount) for resource, amount in needed.items())
 
     async def look_up(self, pods: Iterable[Pod], nodes: Iterable[str], now: float) -> None:
         async def read_pod(pod: Pod) -> None:
@@ -123,10 +98,10 @@ class Sharing:
 
         async def read_node(name: str) -> None:
             node = await self._api.find(node_path(name)) or {}
-            spare = _amounts(node.get("status", {}).get("allocatable"))
-            there = {"fieldSelector": f"spec.nodeName={name},{_UNFINISHED}"}
-            async for obj in self._api.items(PODS, there):
-                spare.subtract({k: v for k, v in _requests(obj["spec"]).items() if k in spare})
+            whole = read_amounts(node.get("status", {}).get("allocatable"))
+            there = self._api.items(PODS, {"fieldSelector": f"spec.nodeName={name},{UNFINISHED}"})
+            used = total([read_requests(obj["spec"]) async for obj in there])
+            spare = {resource: has - used.get(resource, 0) for resource, has in whole.items()}
             self._spare[name] = now, spare
 
         await for_each([pod for pod in pods if pod.uid not in self._footprints], read_pod)

@@ -95,7 +95,8 @@ class Preemptor:
         await room.surveyor.read_pod(want)
         if (attempt := self.refusal_of(pod)) is None:
             return
-        clearing = await search.best(want, attempt.offer or (), attempt.offer)
+        want.vouched = attempt.offer or ()
+        clearing = await search.best(want, want.vouched, attempt.offer)
         if clearing is None or not clearing.blockers or not self._is_contending(want):
             return
         if not clearing.victims:

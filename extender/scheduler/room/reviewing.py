@@ -11,6 +11,7 @@ from extender.core.marks import Hold
 from extender.core.pod import Pod
 from extender.core.room.sites import Why
 from extender.core.seating import held_against
+from extender.records.footprints import welcomes
 from extender.scheduler.room.state import PREEMPTION_TERM, Room
 from extender.scheduler.room.wants import Want
 
@@ -56,14 +57,15 @@ class Reviewer:
                 want.decline(node, now)
                 room.drop(pod, node, hold, "they are clear, yet the scheduler did not place it")
                 return
-        if hold.why == Why.PREEMPTION and hold.deadline - now < PREEMPTION_TERM / 2:
+        expiring = hold.deadline - now < PREEMPTION_TERM / 2
+        if hold.why == Why.PREEMPTION and expiring and not account.closed:
             self._ledger.mark(node, replace(hold, deadline=now + PREEMPTION_TERM))
 
     def _why_useless(self, want: Want, account: Account, hold: Hold) -> str | None:
         room, mask = self._room, account.layout.mask(hold.devices)
         # Victims have paid for this set, and a node is often closed for a moment only.
         paid_for = hold.why in (Why.PREEMPTION, Why.DEFRAG)
-        if account.closed and paid_for:
+        if account.closed and paid_for and welcomes(account.node, want.pod):
             return None
         if not room.wants.may_use(want, account.node.name):
             return "the pod cannot run on the node"

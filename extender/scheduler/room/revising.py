@@ -43,13 +43,18 @@ class Reviser:
 
     async def revise(self, pod: Pod, candidates: Mapping[str, Victims]) -> Mapping[str, Victims]:
         room = self._room
-        if room.is_room_coming(pod):
+        attempt = room.extender.attempts.get(pod.uid)
+        waits_for_gang = pod.gang and room.extender.gang_gate and attempt and attempt.refused
+        if waits_for_gang or room.is_room_coming(pod):
             return {}
         candidates = self._near_its_hold(pod, candidates)
         passed = {node: each for node, each in candidates.items() if node in self._ledger.unmanaged}
         if len(passed) == len(candidates) or room.wants.leaves_alone(pod) or not pod.may_preempt:
             return passed
         want, budgets = room.wants.of(pod), await Budgets.read(room.extender.api)
+        want.vouched = frozenset(candidates)
+        if room.clock() >= want.rests_until:
+            want.declined -= want.vouched  # The scheduler's dry run has just passed them.
         await room.surveyor.read_pod(want)
         best = await self._best(want, candidates, budgets)
         if best and await self._shape_is_cheaper(want, best, budgets):

@@ -6,8 +6,8 @@ A pod that is short by count is offered no node at all, so no filter call can te
 from cachetools import TTLCache
 
 from extender.kube.api import NODES, pod_path
+from extender.records.footprints import Term, read_footprint
 from extender.records.selector import Requirement
-from extender.scheduler.room.footprints import Term, read_footprint
 from extender.scheduler.room.wants import Want
 from extender.scheduler.state import Extender
 

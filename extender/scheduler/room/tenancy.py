@@ -6,20 +6,18 @@ from dataclasses import dataclass
 from extender.core.pod import Job, Pod
 from extender.core.room.sites import Resident
 from extender.core.room.victims import eviction_price
-from extender.kube.api import PODS, node_path
+from extender.kube.api import PODS, UNFINISHED, node_path
 from extender.records.base import Json, read_time
-from extender.scheduler.room.budgets import Budgets
-from extender.scheduler.room.footprints import (
+from extender.records.footprints import (
     Amounts,
     Footprint,
     read_amounts,
     read_footprint,
     total,
 )
+from extender.scheduler.room.budgets import Budgets
 from extender.scheduler.room.state import Room
 from extender.scheduler.room.wants import Want
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Tenancy:
     async def read(cls, room: Room, node: str, pod: Pod, budgets: Budgets) -> "Tenancy":
         api = room.extender.api
         status = (await api.find(node_path(node)) or {}).get("status") or {}
-        query = {"fieldSelector": f"{_UNFINISHED},spec.nodeName={node}"}
+        query = {"fieldSelector": f"{UNFINISHED},spec.nodeName={node}"}
         pods = {obj["metadata"]["uid"]: obj async for obj in api.items(PODS, query)}
         nominees = [
             want

@@ -9,7 +9,7 @@ from math import inf
 
 from extender.core.pod import Pod
 from extender.core.room.sites import lacks_devices
-from extender.scheduler.room.footprints import Footprint, welcomes
+from extender.records.footprints import Footprint, welcomes
 from extender.scheduler.state import Extender
 
 _FIRST_REST = 60.0
@@ -25,6 +25,7 @@ class Want:
     since: float
     footprint: Footprint | None = None
     nodes: Collection[str] | None = None  # Those that its selectors match, if it has any.
+    vouched: Collection[str] = ()  # Those that the scheduler last passed, which outranks a survey.
     surveyed_at: float = -inf
     declined: set[str] = field(default_factory=set)  # Nodes where it left a clear set untaken.
     rests_until: float = -inf
@@ -73,7 +74,7 @@ class Wants:
             and account.closed is None
             and account.layout.resource == want.pod.demand.resource
             and node not in want.declined
-            and (want.nodes is None or node in want.nodes)
+            and (want.nodes is None or node in want.nodes or node in want.vouched)
             and welcomes(account.node, want.pod)
         )
 

@@ -1,6 +1,6 @@
 from extender.lab.manifests import pod
+from extender.records.footprints import read_footprint, read_requests
 from extender.scheduler.room.budgets import Budgets
-from extender.scheduler.room.footprints import read_footprint, read_requests
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
