@@ -10,7 +10,7 @@ from tests.simulation.processes import later
 
 WITHHOLD = "fabricfit.io/withhold"
 
-_RATES = (0.0001, 0.0003, 0.0008)  # For each kind of fault that is switched on, after each step.
+RATES = (0.0001, 0.0003, 0.0008)  # For each kind of fault that is switched on, after each step.
 _STOPS_SCHEDULING = ("crashes", "freezes")
 _DELICATE = {"binding sent": 12, "prefer": 4, "allocate": 4, "activate": 3, "force delete": 3}
 
@@ -35,7 +35,7 @@ class Saboteur:
             if name in world.features
             for _ in range(1 if name in _STOPS_SCHEDULING else 3)
         ]
-        self._rate, self._repairs = self._chance.choice(_RATES), {}
+        self._rate, self._repairs = self._chance.choice(RATES), {}
         weather = world.weather
         if "bindings" in world.features:
             weather.bindings, weather.statuses = self._chance.choice([0.2, 0.5]), 0.9

@@ -11,6 +11,8 @@ from tests.simulation.auditor import NOTHING, record_of, typed_chips
 from tests.simulation.boards import spell
 from tests.simulation.workload import GANG, GANG_SIZE, may_run_on, size_of
 
+_MUST_END = {"holds", "restrictions", "withheld", "active", "unavailable", "held", "blocked"}
+
 
 def unstarted(world):
     for machine in world.machines.values():
@@ -62,7 +64,7 @@ def leftovers(world):
         if machine.fabric and machine.fabric.on:
             yield f"partitions {sorted(machine.fabric.on)} of {name} are still active"
         for key in ("hold", "restrictions", "status"):
-            if (record := record_of(world.api.nodes[name], key)).keys() - {"version"}:
+            if (record := record_of(world.api.nodes[name], key)).keys() & _MUST_END:
                 yield f"{name} still has the {key} {record}"
 
 

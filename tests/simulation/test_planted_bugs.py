@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 
@@ -16,6 +17,7 @@ from extender.plugin.view import View
 from extender.scheduler.binding import Binder
 from extender.scheduler.service import Service
 from extender.scheduler.waking import Waker
+from tests.simulation import faults
 from tests.simulation.history import History
 
 MOST_HISTORIES = 40
@@ -110,7 +112,8 @@ def test_a_plugin_that_lets_the_kubelet_choose_is_caught(monkeypatch, first_fail
 
 def test_a_plugin_that_trusts_its_watch_for_withheld_chips_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(View, "reread_node", answering(None))
-    assert_caught(first_failure("withholding", "watches"), "withheld", "was allocated")
+    with patch.object(faults, "RATES", [0.005]):  # A chip must go just as a pod comes for it.
+        assert_caught(first_failure("withholding", "watches"), "withheld", "was allocated")
 
 
 def test_starting_before_the_partition_is_active_is_caught(monkeypatch, first_failure):
