@@ -24,7 +24,7 @@ from extender.simulate.trace import Trace
 
 H100 = board_topology("hgx-h100").to_layout()
 DECLARED = "declared"  # The default policy, with every job stating its true duration.
-TUNED_UNTIL = 49 * 24 * HOUR  # The weights were fitted on Philly's jobs before this.
+TUNED_UNTIL = 49 * 24 * HOUR  # Most weights were fitted on Philly's jobs before this.
 
 
 class Case(NamedTuple):

@@ -27,11 +27,11 @@ class Leanings(NamedTuple):
 
     full: float  # Its devices are in use.
     lasting: float  # It will be in use for long.
-    kin: float  # Its pods are of the pod's own group, and those tend to end together.
+    kin: float  # Its pods are of the pod's own batch, and those tend to end together.
     snug: float  # It will not far outlast the pod, so room there is no use to a longer one.
 
 
-_UNDECLARED = Leanings(full=0.4, lasting=0.8, kin=0.2, snug=0.0)
+_UNDECLARED = Leanings(full=0.4, lasting=0.8, kin=1.0, snug=0.0)
 _DECLARED = Leanings(full=0.15, lasting=0.0, kin=0.0, snug=1.3)
 
 
@@ -47,8 +47,8 @@ class Option(NamedTuple):
 class Appraiser:
     """Prices one pod's spots. Lower is better."""
 
-    def __init__(self, job: Job, ended: Curve) -> None:
-        self._size, self._group = job.size, group_of(job)
+    def __init__(self, job: Job, ended: Curve, now: float) -> None:
+        self._size, self._group, self._now = job.size, group_of(job), now
         self._leanings = _UNDECLARED if job.duration is None else _DECLARED
         self._reach = reach(ended)
         alive = [weight * (1 - gone) for weight, gone in zip(_PERIOD_WEIGHTS, ended, strict=True)]
@@ -61,7 +61,7 @@ class Appraiser:
             sum(map(mul, self._life, outlook.empty))
             - full * host.busy.bit_count() / host.board.width
             - lasting * outlook.reach
-            - kin * outlook.groups.count(self._group) / (len(outlook.groups) or 1)
+            - kin * outlook.kinship(self._group, self._now)
             - snug * (1 - max(0.0, outlook.reach - self._reach))
         )
 

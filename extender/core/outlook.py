@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from operator import mul
 from typing import NamedTuple
 
-from extender.core.lifetimes import ENDED, ENDLESS, PERIODS, Curve, Lifetimes, group_of
+from extender.core.lifetimes import ENDED, ENDLESS, PERIODS, Curve, Group, Lifetimes, group_of
 from extender.core.pod import Job
 
 _SHORTEST_VALIDITY = 60.0
 _DRIFT = 0.5  # An outlook stands until some pod's age, or time left, has changed by this share.
+_BATCH = 3600.0  # Pods of one group that start this far apart count half as one batch.
 
 
 class Occupant(NamedTuple):
@@ -25,20 +26,20 @@ def reach(curve: Curve) -> float:
 class Outlook:
     """One node's, at one moment. It serves while the pods stay the same, until it `expires`."""
 
-    __slots__ = ("_clear", "_curves", "empty", "expires", "groups", "newest", "reach", "used")
+    __slots__ = ("_clear", "_curves", "_starts", "empty", "expires", "newest", "reach", "used")
 
     def __init__(
         self, busy: int, occupants: Sequence[Occupant], lifetimes: Lifetimes, now: float
     ) -> None:
         self._curves: list[tuple[int, Curve]] = []
         self._clear: dict[int, Curve] = {}
-        self.groups = []
+        self._starts: list[tuple[Group, float]] = []
         self.used = 0
         self.newest, shortest = -float("inf"), float("inf")
         for mask, job, since in occupants:
             age = now - since
             self._curves.append((mask, lifetimes.curve(job, age)))
-            self.groups.append(group_of(job))
+            self._starts.append((group_of(job), since))
             self.used |= mask
             self.newest = max(self.newest, since)
             shortest = min(shortest, age if job.duration is None else abs(job.duration - age))
@@ -58,6 +59,14 @@ class Outlook:
                     curve = ended if curve is ENDED else tuple(map(mul, curve, ended))
             self._clear[devices] = curve
         return curve
+
+    def kinship(self, group: Group, now: float) -> float:
+        """How far these pods are of one batch with a pod of this group starting now, 0 to 1."""
+        kinship = 0.0
+        for other, since in self._starts:
+            if other == group:
+                kinship += _BATCH / (_BATCH + abs(now - since))
+        return kinship and kinship / len(self._starts)
 
     def reaches(self) -> list[float]:
         """Each pod's own."""

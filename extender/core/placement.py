@@ -56,7 +56,7 @@ class Placer:
         if not host.board.choices(host.busy, job.size):
             return None
         outlook = Outlook(host.busy, host.occupants, self._lifetimes, now)
-        return self._appraiser(job).best_set(host, outlook, least_damage=True)[1]
+        return self._appraiser(job, now).best_set(host, outlook, least_damage=True)[1]
 
     def grade(self, fleet: Fleet, job: Job, now: float, allowed: Collection[str]) -> dict[str, int]:
         """A score up to TOP_GRADE for each allowed node that has a free set."""
@@ -103,7 +103,7 @@ class Placer:
             if least_damage := _alike(outlook for _, outlook in candidates):
                 del candidates[len(tightest) :]
 
-        appraiser = self._appraiser(job)
+        appraiser = self._appraiser(job, now)
         priced = [(appraiser.node_cost(*each), *each) for each in candidates]
         lowest, best = float("inf"), Spot(tightest[0], 0)
         for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
@@ -114,8 +114,8 @@ class Placer:
                 lowest, best = node_cost + set_cost, Spot(host, mask)
         return best
 
-    def _appraiser(self, job: Job) -> Appraiser:
-        return Appraiser(job, self._lifetimes.curve(job, 0.0))
+    def _appraiser(self, job: Job, now: float) -> Appraiser:
+        return Appraiser(job, self._lifetimes.curve(job, 0.0), now)
 
     def _outlook(self, host: Host, now: float) -> Outlook:
         if host.outlook is None or now > host.outlook.expires:

@@ -105,7 +105,16 @@ def test_a_shuffled_burst_that_needs_n_boards_lands_on_n_boards(knows, visible, 
 
 def test_after_a_restart_ages_alone_keep_a_pod_off_the_node_that_may_soon_empty():
     fleet = fleet_of(host("young", pod(0b1, 3 * MINUTE)), host("old", pod(0b1, 9 * DAY)))
-    assert where(Placer(), fleet, Job(1)) == "old"
+    assert where(Placer(), fleet, Job(1, "other")) == "old"
+
+
+@pytest.mark.parametrize(
+    ("tenant", "age", "joins"),
+    [("ours", 10 * MINUTE, True), ("theirs", 10 * MINUTE, False), ("ours", 12 * HOUR, False)],
+)
+def test_a_pod_joins_those_of_its_group_that_started_lately(tenant, age, joins):
+    fleet = fleet_of(host("a", pod(0b1, age, tenant)), host("b", pod(0b1, 8 * age, "theirs")))
+    assert where(Placer(), fleet, Job(1, "ours")) == ("a" if joins else "b")
 
 
 def test_history_outweighs_age():
@@ -162,7 +171,7 @@ def test_grades_put_the_best_node_on_top_and_used_nodes_above_empty_ones():
         host("full", pod(0xFF)),
         host("barred", pod(0b1, 20 * DAY)),
     )
-    grades = Placer().grade(fleet, Job(1), NOW, set(fleet.hosts) - {"barred"})
+    grades = Placer().grade(fleet, Job(1, "other"), NOW, set(fleet.hosts) - {"barred"})
     assert grades == {"old": 10, "young": 9, "half": 8, "empty": 0}
 
 
