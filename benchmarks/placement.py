@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 
 from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.placement import Placer
+from extender.core.placement.placer import Placer
 from extender.core.pod import Job
 from extender.records.boards import board_topology
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.core.board import Board, Damage
-from extender.core.outlook import Occupant, Outlook
+from extender.core.placement.outlook import Occupant, Outlook
 
 __all__ = ["Fleet", "Host", "Occupant", "Tier"]
 

@@ -13,7 +13,7 @@ from extender.core.claims import Claim, Stage
 from extender.core.fleet import Fleet
 from extender.core.marks import Edit, Edits, Hold, Mark, edited
 from extender.core.node import Node
-from extender.core.placement import Placer
+from extender.core.placement.placer import Placer
 from extender.core.pod import Pod
 
 

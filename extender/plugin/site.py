@@ -132,7 +132,7 @@ class Site:
         if not tenant.cleared and (opened := tenant.devices & self.lingering.since.keys()):
             return f"waiting for an earlier process to close device {spell(opened)}"
         number = self.hardware.partition_of(tenant.devices)
-        if self.activator and number in unavailable:
+        if self.activator and number is not None and number in unavailable:
             return f"waiting for partition {number} to become active: {unavailable[number]}"
         return None
 

@@ -28,7 +28,8 @@ def read_usage(hardware: Hardware, roster: Roster, withheld: Collection[str]) ->
     tenants = sorted(roster.tenants.values(), key=lambda t: (not t.in_hand, t.seniority))
     leftovers = list(roster.leftovers().values())
     served = [t.in_hand for t in tenants if t.in_hand] + roster.strays + leftovers
-    ready, waiting = [], []
+    ready: list[Ids] = []
+    waiting: list[Ids] = []
     taken = NOTHING.union(withheld, *served)
     for tenant in tenants:
         if tenant.in_hand or not tenant.devices & taken:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.core import seating
 from extender.core.claims import Claim, Stage
-from extender.core.placement import TOP_GRADE
+from extender.core.placement.placer import TOP_GRADE
 from extender.core.pod import Pod
 from extender.core.refusal import Refusal
 from extender.scheduler.attempts import Attempt

@@ -25,9 +25,9 @@ _MOST_AT_ONCE = 128
 class Waker:
     def __init__(self, extender: Extender) -> None:
         self._extender = extender
-        extender.every(1.0, self._wake, on_change=0.05)
+        extender.every(1.0, self.wake, on_change=0.05)
 
-    async def _wake(self) -> None:
+    async def wake(self) -> None:
         await for_each(self._due(), self._touch)
 
     def _due(self) -> list[Attempt]:

@@ -8,7 +8,7 @@ from random import Random
 
 from extender.core.board import Board, bits, union
 from extender.core.fleet import Fleet
-from extender.core.placement import Placer, Spot
+from extender.core.placement.placer import Placer, Spot
 from extender.core.pod import Job
 from extender.simulate.replay import Policy
 from extender.simulate.trace import Trace

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from extender.core.board import union
 from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.placement import Spot
+from extender.core.placement.placer import Spot
 from extender.core.pod import Job
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Task

@@ -5,7 +5,7 @@ from enum import StrEnum
 from itertools import islice
 from math import inf
 
-from extender.core.placement import Spot
+from extender.core.placement.placer import Spot
 from extender.core.room import defrag
 from extender.core.room.outlook import coming_set, first_to_drain, last_chance, may_hold
 from extender.core.room.sites import Resident

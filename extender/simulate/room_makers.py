@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from extender.core.board import union
-from extender.core.placement import Spot
+from extender.core.placement.placer import Spot
 from extender.core.room import defrag
 from extender.core.room.clearing import Clearing
 from extender.core.room.sites import Resident, Site

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from extender.core.board import Board
 from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.lifetimes import MOST_GROUPS, PERIODS, Lifetimes, band_of, group_of
-from extender.core.outlook import reach
+from extender.core.placement.lifetimes import MOST_GROUPS, PERIODS, Lifetimes, band_of, group_of
+from extender.core.placement.outlook import reach
+from extender.core.placement.survey import Survey
 from extender.core.pod import Job
-from extender.core.survey import Survey
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 OURS, THEIRS = Job(1, "ours"), Job(1, "theirs")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.placement import TOP_GRADE, Placer
+from extender.core.placement.placer import TOP_GRADE, Placer
 from extender.core.pod import Job
 from extender.records.boards import board_topology
 from tests.core.strategies import boards, every_valid_set
@@ -135,7 +135,6 @@ def test_a_long_pod_breaks_a_pair_rather_than_pin_a_node_that_is_about_to_empty(
 def test_within_a_node_a_long_pod_joins_the_long_neighbour():
     node = host("a", pod(0b1, duration=2 * HOUR), pod(0b1_0000, duration=9 * DAY))
     job = Job(1, duration=DAY)
-    assert Placer().choose_set(node, job, NOW) == 0b10_0000
     assert Placer().place(fleet_of(node), job, NOW).mask == 0b10_0000
 
 
@@ -198,7 +197,6 @@ def test_on_any_mix_of_boards_it_finds_a_free_valid_set_whenever_there_is_one(da
         assert bool(spot) == bool(free)
         if spot:
             assert (spot.host.name, spot.mask) in free
-            assert (spot.host.name, placer.choose_set(spot.host, job, now)) in free
             assert grades[spot.host.name] == TOP_GRADE
             assert all(0 <= grade <= TOP_GRADE for grade in grades.values())
             seat(fleet, spot, job, now)

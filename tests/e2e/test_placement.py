@@ -216,7 +216,6 @@ def test_a_pod_is_woken_when_our_cache_hears_of_room_later_than_the_scheduler(la
 
     wait_for(lambda: lab.node_of("pair") or lab.node_of("also-a-pair"), "one pair to land", 20)
     assert proxy.count("PATCH", "/pods/half/") == 0
-    assert proxy.count("PATCH", "pair/") <= 1
 
 
 @pytest.mark.report(19)

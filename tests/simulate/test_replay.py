@@ -3,7 +3,7 @@ from math import inf
 
 import pytest
 
-from extender.core.placement import Placer, Spot
+from extender.core.placement.placer import Placer, Spot
 from extender.core.pod import Job
 from extender.records.boards import TABLES, board_topology
 from extender.simulate import shape

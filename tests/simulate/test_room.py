@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from extender.core.placement import Placer
+from extender.core.placement.placer import Placer
 from extender.core.pod import Job
 from extender.records.boards import board_topology
 from extender.simulate import shape

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host
 from extender.core.gangs.domains import Domain
-from extender.core.placement import Placer
+from extender.core.placement.placer import Placer
 from extender.core.pod import Gang, Pod
 
 

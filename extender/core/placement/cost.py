@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from extender.core.board import Board, Damage
 from extender.core.fleet import Host
-from extender.core.lifetimes import PERIODS, Curve, group_of
-from extender.core.outlook import Outlook, reach
+from extender.core.placement.lifetimes import PERIODS, Curve, group_of
+from extender.core.placement.outlook import Outlook, reach
 from extender.core.pod import Job
 
 _HORIZON = 75 * 86_400.0  # Time this far ahead counts half.

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from math import inf
 
 from extender.core.fleet import Fleet, Host
-from extender.core.lifetimes import Group, Running, band_of, group_of
+from extender.core.placement.lifetimes import Group, Running, band_of, group_of
 
 _INTERVAL = 3600.0
 _HOSTS_PER_STEP = 16

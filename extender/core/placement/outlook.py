@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from operator import mul
 from typing import NamedTuple
 
-from extender.core.lifetimes import ENDED, ENDLESS, PERIODS, Curve, Group, Lifetimes, group_of
+from extender.core.placement.lifetimes import (
+    ENDED,
+    ENDLESS,
+    PERIODS,
+    Curve,
+    Group,
+    Lifetimes,
+    group_of,
+)
 from extender.core.pod import Job
 
 _SHORTEST_VALIDITY = 60.0

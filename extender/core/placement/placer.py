@@ -8,12 +8,12 @@ from itertools import islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from extender.core.cost import Appraiser
 from extender.core.fleet import Fleet, Host, Tier
-from extender.core.lifetimes import Lifetimes
-from extender.core.outlook import Outlook
+from extender.core.placement.cost import Appraiser
+from extender.core.placement.lifetimes import Lifetimes
+from extender.core.placement.outlook import Outlook
+from extender.core.placement.survey import Survey
 from extender.core.pod import Job
-from extender.core.survey import Survey
 
 TOP_GRADE = 10
 _LOWEST_USED_GRADE = 5
@@ -50,13 +50,6 @@ class Placer:
                 used = [hosts for tier, hosts in tiers[position:] if not tier.idle]
                 return self._weigh(fleet, job, now, *_shortlist(used, allowed))
         return None
-
-    def choose_set(self, host: Host, job: Job, now: float) -> int | None:
-        """The best set on a node that somebody else chose."""
-        if not host.board.choices(host.busy, job.size):
-            return None
-        outlook = Outlook(host.busy, host.occupants, self._lifetimes, now)
-        return self._appraiser(job, now).best_set(host, outlook, least_damage=True)[1]
 
     def grade(self, fleet: Fleet, job: Job, now: float, allowed: Collection[str]) -> dict[str, int]:
         """A score up to TOP_GRADE for each allowed node that has a free set."""
