@@ -52,11 +52,12 @@ def test_no_container_starts_while_its_partition_fails_to_train(node):
 
 
 def test_a_pod_waits_for_a_force_deleted_one_to_close_the_devices(node):
-    node.run("old", 8, does="linger", terminationGracePeriodSeconds=3600)
-    (old,) = node.lab.pod("old")["status"]["containerStatuses"]
-    node.lab.delete("old")
-    node.lab.wait_event("old", "Killing")
-    node.lab.force_delete("old")
+    # Events outlast their tests, so no other test may use this name.
+    node.run("stubborn", 8, does="linger", terminationGracePeriodSeconds=3600)
+    (old,) = node.lab.pod("stubborn")["status"]["containerStatuses"]
+    node.lab.delete("stubborn")
+    node.lab.wait_event("stubborn", "Killing")
+    node.lab.force_delete("stubborn")
 
     try:
         pod = node.create("new", 8, scheduler="nobody")
