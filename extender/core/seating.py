@@ -84,10 +84,18 @@ def shunned_by(ledger: Ledger, pod: Pod) -> set[str]:
 
 def refusal(ledger: Ledger, pod: Pod, node: str) -> Refusal:
     """Why a managed node has no seat for the pod."""
+    return refusals(ledger, pod, [node])[node]
+
+
+def refusals(ledger: Ledger, pod: Pod, nodes: Collection[str]) -> dict[str, Refusal]:
+    """The same for many nodes, as filter needs it for a whole fleet."""
     if pod.demand.problem:
-        return Refusal(Cause.BAD_POD, pod.demand.problem)
-    account = ledger.accounts.get(node)
-    return account.refusal(pod.demand.resource, pod.size) if account else UNKNOWN_NODE
+        return dict.fromkeys(nodes, Refusal(Cause.BAD_POD, pod.demand.problem))
+    resource, size, account_of = pod.demand.resource, pod.size, ledger.accounts.get
+    return {
+        node: account.refusal(resource, size) if (account := account_of(node)) else UNKNOWN_NODE
+        for node in nodes
+    }
 
 
 def _through_holds(ledger: Ledger, pod: Pod) -> Fleet:

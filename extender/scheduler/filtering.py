@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from extender.core import seating
@@ -13,6 +14,7 @@ from extender.scheduler.attempts import Attempt
 from extender.scheduler.state import Extender, TryAgain
 
 _MOST_LOOKS = 8
+_REASONS_TALLIED = 256  # A sample tells which reason is the commonest.
 
 
 class Verdict(NamedTuple):
@@ -41,8 +43,11 @@ def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
     attempt.offer = extender.roster.offer(offered, len(ledger.nodes))
     attempt.refused = True
     extender.signal()
-    refused = {name: waits_for_gang or seating.refusal(ledger, pod, name) for name in offered}
-    for reason, _ in Counter(refused.values()).most_common(1):
+    if waits_for_gang:
+        refused = dict.fromkeys(offered, waits_for_gang)
+    else:
+        refused = seating.refusals(ledger, pod, offered)
+    for reason, _ in Counter(islice(refused.values(), _REASONS_TALLIED)).most_common(1):
         extender.metrics.refusals.labels(reason.cause.value).inc()
     return Verdict((), refused)
 
