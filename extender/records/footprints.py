@@ -3,13 +3,13 @@
 This only narrows plans down. kube-scheduler's own filters still decide where a pod may run.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
 from extender.core.node import Node
-from extender.core.pod import Pod, Toleration
+from extender.core.pod import Pod, Taint, Toleration
 from extender.core.units import parse_quantity
 from extender.records.base import Json
 from extender.records.pods import read_tolerations
@@ -18,8 +18,9 @@ from extender.records.selector import Selector
 Amounts = dict[str, int]
 """Thousandths of each resource."""
 
-_HOSTNAME = "kubernetes.io/hostname"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+HOSTNAME = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class Term(NamedTuple):
@@ -68,7 +69,7 @@ def read_footprint(obj: Json) -> Footprint:
     ports = (port.get("hostPort") for each in containers for port in each.get("ports") or ())
     claims = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
     seeking, shunning = _required(affinity, "podAffinity"), _required(affinity, "podAntiAffinity")
-    wide = any(term.get("topologyKey") != _HOSTNAME for term in shunning + spreading)
+    wide = any(term.get("topologyKey") != HOSTNAME for term in shunning + spreading)
     return Footprint(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
@@ -113,6 +114,8 @@ def read_terms(node_selector: Json) -> tuple[Term, ...]:
             Selector.from_object({"matchExpressions": term.get("matchFields")}),
         )
         for term in node_selector.get("nodeSelectorTerms") or ()
+        # Unlike an empty selector, an empty term matches nothing.
+        if term.get("matchExpressions") or term.get("matchFields")
     )
 
 
@@ -124,12 +127,17 @@ def total(amounts: Iterable[Amounts]) -> Amounts:
     return sums
 
 
+def barrier(node: Node, tolerations: Collection[Toleration]) -> str | None:
+    """The cordon or taint that keeps off a pod with these tolerations, in words."""
+    for taint in (_CORDON, *node.taints) if node.cordoned else node.taints:
+        if taint.effect != "PreferNoSchedule" and not any(t.covers(taint) for t in tolerations):
+            untolerated = f"the pod does not tolerate the taint {taint.key}"
+            return "cordoned" if taint is _CORDON else untolerated
+    return None
+
+
 def welcomes(node: Node, pod: Pod | Footprint) -> bool:
-    """Whether the node is uncordoned, and the pod tolerates the taints that would keep it off."""
-    return not node.cordoned and all(
-        taint.effect == "PreferNoSchedule" or any(each.covers(taint) for each in pod.tolerations)
-        for taint in node.taints
-    )
+    return barrier(node, pod.tolerations) is None
 
 
 def _own_requests(holder: Json) -> Amounts:
@@ -142,7 +150,7 @@ def _larger(one: Amounts, other: Amounts) -> Amounts:
 
 def _node_terms(labels: Mapping[str, str], affinity: Json) -> tuple[Term, ...]:
     shared = Selector.from_object({"matchLabels": labels})
-    if terms := read_terms(affinity.get(_REQUIRED) or {}):
+    if terms := read_terms(affinity.get(REQUIRED) or {}):
         return tuple(
             Term(Selector(shared.requirements + term.labels.requirements), term.fields)
             for term in terms
@@ -151,7 +159,7 @@ def _node_terms(labels: Mapping[str, str], affinity: Json) -> tuple[Term, ...]:
 
 
 def _required(affinity: Json, kind: str) -> list[Json]:
-    return (affinity.get(kind) or {}).get(_REQUIRED) or []
+    return (affinity.get(kind) or {}).get(REQUIRED) or []
 
 
 def _pod_selectors(terms: Iterable[Json]) -> tuple[Selector, ...]:

@@ -11,12 +11,17 @@ from typing import NamedTuple
 from extender.core.pod import Pod
 from extender.kube.api import PODS, UNFINISHED, Api, node_path, pod_path
 from extender.records.base import Json
-from extender.records.footprints import Amounts, read_amounts, read_requests, total
+from extender.records.footprints import (
+    HOSTNAME,
+    REQUIRED,
+    Amounts,
+    read_amounts,
+    read_requests,
+    total,
+)
 from extender.records.selector import Selector
 from extender.runtime.loops import for_each
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_HOSTNAME = "kubernetes.io/hostname"
 _MEMORY = 60.0  # How long a node's spare resources are believed.
 
 
@@ -41,13 +46,13 @@ def read_footprint(obj: Json) -> Footprint:
         ),
         tuple(
             Selector.from_object(term["labelSelector"])
-            for term in anti_affinity.get(_REQUIRED) or ()
+            for term in anti_affinity.get(REQUIRED) or ()
             if term.get("labelSelector") is not None
         ),
         tuple(
             (Selector.from_object(rule["labelSelector"]), rule["maxSkew"])
             for rule in spec.get("topologySpreadConstraints") or ()
-            if (rule["topologyKey"], rule["whenUnsatisfiable"]) == (_HOSTNAME, "DoNotSchedule")
+            if (rule["topologyKey"], rule["whenUnsatisfiable"]) == (HOSTNAME, "DoNotSchedule")
             and rule.get("labelSelector") is not None
         ),
     )
