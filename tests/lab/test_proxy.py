@@ -22,8 +22,10 @@ def client(lab, proxy):
     api.close()
 
 
-def watch(client, timeout=30, **query):
-    return client.http.stream("GET", PODS, params={"watch": "true", **query}, timeout=timeout)
+def watch(client, timeout=30):
+    # With no version, the API server waits for its cache to reach etcd's, and can give up with 504.
+    query = {"watch": "true", "resourceVersion": "0"}
+    return client.http.stream("GET", PODS, params=query, timeout=timeout)
 
 
 def next_event(lines):
@@ -85,8 +87,7 @@ def test_a_held_reply_belongs_to_a_stored_write(lab, proxy, client):
 def test_writes_and_events_can_be_delayed(proxy, client):
     proxy.delay("WRITE", "/pods", 0.2)
     proxy.delay_watches("/pods", 0.2)
-    # From the cache as it is: a busy API server ends a watch for which it cannot catch up in time.
-    with watch(client, resourceVersion="0") as reply:
+    with watch(client) as reply:
         started = time.monotonic()
         client.post(PODS, pod("late"))
         lines = reply.iter_lines()
