@@ -9,17 +9,13 @@ import os
 import statistics
 import subprocess
 import time
-from collections import defaultdict
 from contextlib import ExitStack
-from typing import Any
-from unittest.mock import patch
 
 import psutil
 
+from benchmarks.kubelet_calls import timed_calls
 from extender.lab import ControlPlane, Lab
 from extender.lab.manifests import TOPOLOGY
-from extender.lab.standin.machine import Call
-from extender.lab.standin.plugins import Plugins
 from tests.doubles.hgx import HgxDouble
 from tests.doubles.sysfs import NETWORK
 
@@ -60,16 +56,7 @@ def per_container(lab: Lab, node: str) -> float:
     """The median milliseconds spent in calls to the plugin, switching on the double included."""
     ids = [each["id"] for each in (lab.node_record(node, TOPOLOGY) or {})["devices"]]
     pairs = [ids[first : first + 2] for first in range(0, len(ids), 2)]
-    spent: dict[str, float] = defaultdict(float)
-    untimed = Plugins.call
-
-    def timed(plugins: Plugins, resource: str, call: Call, *args: Any, **kwargs: Any) -> Any:
-        began = time.perf_counter()
-        reply = untimed(plugins, resource, call, *args, **kwargs)
-        spent[call.pod] += 1000 * (time.perf_counter() - began)
-        return reply
-
-    with patch.object(Plugins, "call", timed):
+    with timed_calls() as spent:
         for number in range(PODS):
             lab.create_pod(f"{node}-{number}", 2)
             lab.bind(f"{node}-{number}", node, pairs[number % len(pairs)])

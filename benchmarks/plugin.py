@@ -6,16 +6,12 @@ are timed at the kubelet's end, beside those of a plugin that only counts device
 
 import statistics
 import time
-from collections import defaultdict
-from typing import Any
-from unittest.mock import patch
 
 import psutil
 
+from benchmarks.kubelet_calls import timed_calls
 from extender.lab import ControlPlane, Lab, free_port, wait_for
 from extender.lab.standin.kubelet import Kubelet
-from extender.lab.standin.machine import Call
-from extender.lab.standin.plugins import Plugins
 
 PODS, RESTARTS, IDLE_SECONDS = 60, 10, 30
 PAIRS = ("01", "23", "45", "67")
@@ -23,16 +19,7 @@ PAIRS = ("01", "23", "45", "67")
 
 def per_container(lab: Lab, node: str, *, assigned: bool) -> list[float]:
     """Milliseconds that the kubelet spent in calls to the plugin, for each one-container pod."""
-    spent: dict[str, float] = defaultdict(float)
-    untimed = Plugins.call
-
-    def timed(plugins: Plugins, resource: str, call: Call, *args: Any, **kwargs: Any) -> Any:
-        began = time.perf_counter()
-        reply = untimed(plugins, resource, call, *args, **kwargs)
-        spent[call.pod] += 1000 * (time.perf_counter() - began)
-        return reply
-
-    with patch.object(Plugins, "call", timed):
+    with timed_calls() as spent:
         for number in range(PODS):
             name = f"{node}-{'assigned' if assigned else 'direct'}-{number}"
             lab.create_pod(name, 2)
