@@ -9,18 +9,22 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 
 from extender.lab import ControlPlane, Lab
 from tests.chaos.auditor import audit
-from tests.chaos.faults import FAULTS, kill_extender
+from tests.chaos.ending import ENDING
+from tests.chaos.faults import FAULTS, Missed, kill_extender
 from tests.chaos.workload import Workload
 from tests.chaos.world import READABLE_HISTORY, World
 
+FULL_RUN = 10_000  # Pods. A shorter run may end before every kind of fault has had its turn.
 PODS_PER_FAULT = 200
 LONGEST_CALM = 30.0
-SETTLING = 45.0
+QUIET = 25.0  # Seconds. Longer than any backoff, and far shorter than a parked pod sleeps.
+LONGEST_SETTLING = 600.0
 SPARED_FROM = 0.5  # In this last share of the run no extender is killed, so that a leak would show.
 MOST_GROWTH = 25  # MiB
 MOST_CALLS_PER_POD = 8
@@ -32,8 +36,9 @@ class Run:
         self.lab, self.options = lab, options
         self.world = World(lab)
         self.workload = Workload(self.world, random.Random(options.seed))
-        self.problems, self.faults, self.memory = [], Counter(), []
-        self.refusal_rate = 0.0
+        self.problems, self.faults = [], Counter()
+        self.memory = {"extender": [], "plugin": []}  # MiB, of the largest one.
+        self.refusal_rate = self.calls_per_pod = 0.0
         self._over = threading.Event()
 
     def churn(self):
@@ -55,21 +60,16 @@ class Run:
             finally:
                 self._over.set()
             mayhem.result()
+        self.calls_per_pod = len(self.world.proxy.requests) / self.workload.created
         self.world.proxy.heal()
         self.workload.release_all()
 
-    def rest(self, marker):
-        """Lets things settle, and marks the moment in the history for the auditor."""
-        until = time.monotonic() + SETTLING
-        while time.monotonic() < until or self._is_resting(until + 600):
-            self._revive()
-            self.workload.step(churn=False)
-            time.sleep(1)
-        self.lab.add_namespace(marker)
-
-    def drain(self):
-        self.lab.api.delete("/api/v1/namespaces/default/pods", {"gracePeriodSeconds": 0})
-        self.rest("drained")
+    def end(self):
+        for marker, step in ENDING.items():
+            step(self.world)
+            self._come_to_rest()
+            self.lab.add_namespace(marker)
+            print(marker, flush=True)
         for name, server in self.world.servers.items():
             if server.fm.active:
                 self.problems.append(f"{name} is left with {server.fm.active} active")
@@ -77,12 +77,22 @@ class Run:
     def _progress(self):
         return self.workload.created / self.options.pods
 
-    def _is_resting(self, give_up_at):
-        """A node that rejected pods is closed for a while on purpose."""
-        nodes = [
-            self.lab.node_record(name, "fabricfit.io/restrictions") for name in self.world.servers
-        ]
-        return any(nodes) and time.monotonic() < give_up_at
+    def _come_to_rest(self):
+        """Waits until no pod has moved, and no node's record has changed, for a good while."""
+        began = changed = time.monotonic()
+        before = None
+        while time.monotonic() < changed + QUIET:
+            if time.monotonic() > began + LONGEST_SETTLING:
+                self.problems.append("the cluster did not come to rest")
+                return
+            self._revive()
+            self.workload.step(churn=False)
+            places = [(p["metadata"]["uid"], p["spec"].get("nodeName")) for p in self.lab.pods()]
+            notes = [n["metadata"]["annotations"] for n in self.lab.api.items("/api/v1/nodes")]
+            # A node that rejected pods is closed for a while on purpose.
+            if (places, notes) != before or any("fabricfit.io/restrictions" in n for n in notes):
+                before, changed = (places, notes), time.monotonic()
+            time.sleep(1)
 
     def _revive(self):
         self.problems += [f"{name} exited by itself" for name in self.world.revive()]
@@ -102,32 +112,43 @@ class Run:
                 if self._is_over_after_a_calm():
                     return
                 if self._progress() >= SPARED_FROM:
-                    sizes = (
-                        psutil.Process(each.pid).memory_info().rss for each in self.world.extenders
-                    )
-                    self.memory.append(max(sizes) / 2**20)
+                    self.memory["extender"].append(most_memory(self.world.extenders))
+                    self.memory["plugin"].append(most_memory(self.world.plugins))
                     if fault is kill_extender:
                         continue
                 first, began = len(proxy.requests), time.monotonic()
-                fault(self.world, draw)
-                self.faults[fault.__name__] += 1
+                with suppress(Missed):
+                    fault(self.world, draw)
+                    self.faults[fault.__name__] += 1
                 if fault.__name__.startswith("answer_"):
                     rate = (len(proxy.requests) - first) / (time.monotonic() - began)
                     self.refusal_rate = max(self.refusal_rate, rate)
 
 
+def most_memory(processes):
+    return max(psutil.Process(each.pid).memory_info().rss for each in processes) / 2**20
+
+
 def judge(run, auditor):
-    calls = len(run.world.proxy.requests) / run.workload.created
+    calls = run.calls_per_pod
     print(f"{run.workload.created} pods; {dict(auditor.counts)}")
-    print(f"{run.faults.total()} faults of {len(run.faults)} kinds")
+    for marker, (judged, woken, idle) in auditor.rests.items():
+        print(
+            f"once {marker}: {woken} pods woken; {judged.total()} waiting pods judged, "
+            f"by size {dict(sorted(judged.items()))}, beside {idle} idle GPUs"
+        )
+    print(f"{run.faults.total()} faults of {len(run.faults)} kinds, out of {len(FAULTS)}")
     print(f"{calls:.1f} API calls per pod; at most {run.refusal_rate:.0f} a second while refused")
     problems = run.problems + auditor.violations
     if calls > MOST_CALLS_PER_POD or run.refusal_rate > MOST_REFUSED_PER_SECOND:
         problems.append("there was a retry storm")
-    if run.memory:
-        print(f"extender over the second half: {run.memory[0]:.0f} to {run.memory[-1]:.0f} MiB")
-        if run.memory[-1] - run.memory[0] > MOST_GROWTH:
-            problems.append("the extender's memory grew")
+    if run.options.pods >= FULL_RUN:
+        problems += [f"{f.__name__} never happened" for f in FAULTS if not run.faults[f.__name__]]
+    for name, sizes in run.memory.items():
+        if sizes:
+            print(f"{name} over the second half: {sizes[0]:.0f} to {sizes[-1]:.0f} MiB")
+            if sizes[-1] - sizes[0] > MOST_GROWTH:
+                problems.append(f"the {name}'s memory grew")
     for process in (*run.world.extenders, *run.world.plugins):
         if "Traceback" in process.log():
             problems.append(f"{process.name} logged a traceback")
@@ -136,15 +157,14 @@ def judge(run, auditor):
 
 def main():
     parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
-    parser.add_argument("--pods", type=int, default=10_000)
+    parser.add_argument("--pods", type=int, default=FULL_RUN)
     parser.add_argument("--minutes", type=float, default=20, help="the most time for the churn")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     with ControlPlane(READABLE_HISTORY) as plane, Lab(plane) as lab:
         run = Run(lab, options)
         run.churn()
-        run.rest("settled")
-        run.drain()
+        run.end()
         if problems := judge(run, audit(plane.etcd.url)):
             logs = tempfile.mkdtemp(prefix="fabricfit-chaos-")
             for log in lab.folder.glob("*.log"):

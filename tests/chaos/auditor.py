@@ -7,6 +7,7 @@ import base64
 import json
 from collections import Counter, defaultdict
 from datetime import datetime
+from typing import NamedTuple
 
 import httpx
 
@@ -16,7 +17,10 @@ extender has not heard of yet. Where a plugin runs, such a pod must never start.
 
 
 def history(etcd_url, last_marker):
-    """(kind, object, deleted) for every write, in order, up to the namespace of that name."""
+    """(kind, object, deleted) for every write, in order, up to the namespace of that name.
+
+    A run marks a moment in the history by creating a namespace.
+    """
     first, past = (base64.b64encode(key).decode() for key in (b"/registry/m", b"/registry/q"))
     watch = {"key": first, "range_end": past, "start_revision": 1, "prev_kv": False}
     latest = {}
@@ -38,12 +42,22 @@ def history(etcd_url, last_marker):
                     return
 
 
+def annotation(obj, name, default):
+    return obj["metadata"].get("annotations", {}).get(f"fabricfit.io/{name}", default)
+
+
 def record(obj, name):
-    return json.loads(obj["metadata"].get("annotations", {}).get(f"fabricfit.io/{name}", "{}"))
+    return json.loads(annotation(obj, name, "{}"))
 
 
 def size_of(pod):
     return int(*pod["spec"]["containers"][0]["resources"]["limits"].values())
+
+
+class Rest(NamedTuple):
+    judged: Counter  # Waiting pods, by size.
+    woken: int  # Pods that waited at the rest before, and have been bound since.
+    idle: int  # GPUs that are neither taken, withheld nor held.
 
 
 class Auditor:
@@ -52,6 +66,9 @@ class Auditor:
         self.counts = Counter()
         self.nodes = {}
         self.waiting = {}
+        self.rests = {}  # Marker to what was judged there.
+        self.sleepers = set()  # The UIDs that waited at the last marker.
+        self.woken = 0
         self.tenants = defaultdict(dict)  # Node to pod UID to assigned devices.
         self.forbidden = {}  # Pod UID to the withheld devices that it was assigned.
         self.started_on_withheld = {}
@@ -63,9 +80,9 @@ class Auditor:
                 self.started_on_withheld.pop(uid, None)  # The plugin moved it, and said so late.
         elif kind == "pods":
             self.see_pod(obj, deleted)
-        elif obj["metadata"]["name"] == "settled":
-            self.check_that_nobody_waits_in_vain()
-        elif obj["metadata"]["name"] == "drained":
+        elif (marker := obj["metadata"]["name"]) in ("saturated", "released", "fragmented"):
+            self.check_rest(marker)
+        elif marker == "drained":
             self.check_that_nothing_is_left()
 
     def see_pod(self, pod, deleted):
@@ -89,6 +106,7 @@ class Auditor:
 
     def check_binding(self, pod, uid, node):
         self.counts["bindings"] += 1
+        self.woken += uid in self.sleepers
         name, assignment = pod["metadata"]["name"], record(pod, "assignment")
         devices = frozenset(assignment.get("devices", ()))
         own = (assignment.get("uid"), assignment.get("node")) == (uid, node)
@@ -114,31 +132,50 @@ class Auditor:
         partitions = record(self.nodes[node], "topology")["partitions"]
         return {frozenset(each["devices"]) for each in partitions}
 
-    def free_sets(self, node, size):
+    def free_sets(self, node, size, uid=None):
+        """How many there are for this pod, which may use what is held for it."""
         status = record(self.nodes[node], "status")
+        holds = record(self.nodes[node], "hold").get("holds", ())
         busy = set(record(self.nodes[node], "withhold")).union(
             status.get("withheld", ()),
             *status.get("held", {}).values(),
             *self.tenants[node].values(),
-            *(hold["devices"] for hold in record(self.nodes[node], "hold").get("holds", ())),
+            *(hold["devices"] for hold in holds if hold["key"] != uid),
         )
         return sum(len(each) == size and not each & busy for each in self.valid_sets(node))
 
-    def check_that_nobody_waits_in_vain(self):
-        """Every node counts, closed or not: by now nothing has a reason to be closed."""
+    def check_rest(self, marker):
+        """A rest at which there was nothing to judge proves nothing, so that fails too."""
+        judged = Counter()
+        for pods in self.waiting_together():
+            judged[size_of(pods[0])] += len(pods)
+            if self.has_room(pods):
+                self.violations.append(
+                    f"{pods[0]['metadata']['name']} waits beside a set that fits, once {marker}"
+                )
+        if len(judged) < 2:
+            self.violations.append(f"too few waited once {marker}: by size, {dict(judged)}")
+        if self.rests and not self.woken:
+            self.violations.append(f"nobody was woken once {marker}")
+        idle = sum(self.free_sets(node, 1) for node in self.nodes)
+        self.rests[marker] = Rest(judged, self.woken, idle)
+        self.sleepers, self.woken = set(self.waiting), 0
+
+    def waiting_together(self):
+        """Each lone pod, and each gang of which every member waits."""
         groups = defaultdict(list)
         for uid, pod in self.waiting.items():
-            groups[pod["metadata"].get("annotations", {}).get("fabricfit.io/gang", uid)].append(pod)
-        self.counts["left waiting for want of room"] = len(self.waiting)
-        for first, *rest in groups.values():
-            wanted = int(first["metadata"].get("annotations", {}).get("fabricfit.io/gang-size", 0))
-            room = Counter()
-            for name, node in self.nodes.items():
-                domain = node["metadata"]["labels"].get("nvidia.com/gpu.clique")
-                if domain or not wanted:
-                    room[domain] += self.free_sets(name, size_of(first))
-            if wanted in (0, 1 + len(rest)) and max(room.values()) > len(rest):
-                self.violations.append(f"{first['metadata']['name']} waits beside a set that fits")
+            groups[annotation(pod, "gang", uid)].append(pod)
+        return [g for g in groups.values() if len(g) == int(annotation(g[0], "gang-size", 1))]
+
+    def has_room(self, pods):
+        """Every node counts, closed or not: at rest nothing has a reason to be closed."""
+        room, size, uid = Counter(), size_of(pods[0]), pods[0]["metadata"]["uid"]
+        for name, node in self.nodes.items():
+            domain = node["metadata"]["labels"].get("nvidia.com/gpu.clique")
+            if domain or len(pods) == 1:
+                room[domain] += self.free_sets(name, size, uid)
+        return any(sets >= len(pods) for sets in room.values())
 
     def check_that_nothing_is_left(self):
         self.violations += [

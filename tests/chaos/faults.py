@@ -3,6 +3,10 @@
 import time
 
 
+class Missed(Exception):
+    """No request came while the fault lasted, so it does not count."""
+
+
 def _kill(process):
     process.kill()
     time.sleep(1)
@@ -20,6 +24,8 @@ def _freeze(processes, seconds):
 def _endure(fault, seconds):
     with fault:
         time.sleep(seconds)
+    if not fault.caught:
+        raise Missed
 
 
 def _leader(world):
@@ -60,6 +66,10 @@ def freeze_leader(world, draw):
 
 def freeze_extender(world, draw):
     _freeze([world.extenders[_leader(world)]], 4)
+
+
+def freeze_scheduler(world, draw):
+    _freeze([world.schedulers[_leader(world)]], 8)
 
 
 def freeze_plugin(world, draw):
@@ -113,6 +123,7 @@ FAULTS = [
     kill_fabric_manager,
     freeze_leader,
     freeze_extender,
+    freeze_scheduler,
     freeze_plugin,
     freeze_api_server,
     freeze_fabric_manager,

@@ -11,7 +11,7 @@ from tests.chaos.auditor import NEWS_TRAVELS
 
 SIZES = [1, 1, 1, 1, 2, 2, 4, 8]
 PRIORITIES = [0] * 18 + [10, 100]
-POPULATION = 190  # About a fifth more GPUs than the fleet has, so that some pods always wait.
+POPULATION = 190  # About a fifth more GPUs than the fleet has, so that some pods wait.
 _MOST_WITHHELD = 6
 _OUTAGE = (LabError, httpx.HTTPError)
 
@@ -81,11 +81,9 @@ class Workload:
             self._release(node)
         node = self._draw.choice(self._draw.choice([self._world.bare, list(self._world.servers)]))
         if node not in self._withheld and len(self._withheld) < _MOST_WITHHELD:
-            devices = self._lab.node_record(node, "fabricfit.io/topology")["devices"]
-            entry = {self._draw.choice(devices)["id"]: str(time.time())}
             self._withheld[node] = time.time() + self._draw.uniform(0.1, 2.5) * NEWS_TRAVELS
-            self._lab.annotate_node(node, {"fabricfit.io/withhold": entry})
+            self._world.withhold(node, self._draw.choice)
 
     def _release(self, node):
-        self._lab.annotate_node(node, {"fabricfit.io/withhold": None})
+        self._world.release(node)
         del self._withheld[node]

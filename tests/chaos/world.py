@@ -1,5 +1,6 @@
 """The cluster under test: two replicas, racks of bare nodes, and a few nodes with real plugins."""
 
+import time
 from itertools import count
 from pathlib import Path
 
@@ -34,13 +35,23 @@ class World:
             )
         ]
         self.servers = {f"hgx-{n}": HgxDouble(lab.folder / f"hgx-{n}") for n in range(PLUGINS)}
+        self.nodes = [*self.bare, *self.servers]
         self.plugins = [self._start_node(name, hgx).plugin for name, hgx in self.servers.items()]
         self.extenders, self.schedulers = zip(*map(self._start_pair, ["one", "two"]), strict=True)
         self._accounts = count()
         self.rotate_token()
 
+    def withhold(self, node, choose=min):
+        """The reason is the time, from which the auditor tells how old the news is."""
+        devices = self.lab.node_record(node, "fabricfit.io/topology")["devices"]
+        entry = {choose([device["id"] for device in devices]): str(time.time())}
+        self.lab.annotate_node(node, {"fabricfit.io/withhold": entry})
+
+    def release(self, node):
+        self.lab.annotate_node(node, {"fabricfit.io/withhold": None})
+
     def rotate_token(self):
-        """Gives the extenders a new service account's token, and revokes the one before."""
+        """Gives extenders and plugins a new account's token, and revokes the one before."""
         api, number = self.lab.api, next(self._accounts)
         account = {"kind": "ServiceAccount", "name": f"turn-{number}", "namespace": "default"}
         metadata = {"name": account["name"]}
@@ -55,8 +66,8 @@ class World:
             }
         )
         token = api.token(account["name"])
-        for extender in self.extenders:
-            file = Path(extender.command[extender.command.index("--kubeconfig") + 1])
+        for process in (*self.extenders, *self.plugins):
+            file = Path(process.command[process.command.index("--kubeconfig") + 1])
             self.lab.write_kubeconfig(token, self.proxy).replace(file)
         api.delete(f"/api/v1/namespaces/default/serviceaccounts/turn-{number - 1}")
 
