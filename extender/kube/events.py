@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from cachetools import TTLCache
+from cachetools import TLRUCache
 
 from extender.core.pod import Pod
 from extender.kube.api import Api
@@ -16,10 +16,18 @@ from extender.runtime.loops import Backoff, Clock
 log = logging.getLogger(__name__)
 
 _REPEAT_AFTER = 30 * 60  # The API server keeps an event for an hour.
+_REPEAT_LOST_AFTER = 60  # Not at once, or a lasting refusal would become a storm.
 _BACKLOG = 4096
 _SPACING = 0.01
 _TRIES = 3
 _LONGEST_MESSAGE = 1024
+
+_Key = tuple[str, str]  # The subject's UID, and the topic.
+
+
+class _Said(NamedTuple):
+    message: str
+    quiet_for: float
 
 
 class Recorder:
@@ -27,8 +35,10 @@ class Recorder:
 
     def __init__(self, api: Api, component: str, clock: Clock) -> None:
         self._api, self._component, self._clock = api, component, clock
-        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
-        self._said: TTLCache[tuple[str, str], str] = TTLCache(1 << 15, _REPEAT_AFTER, clock)
+        self._queue: asyncio.Queue[tuple[_Key, str, Json]] = asyncio.Queue(_BACKLOG)
+        self._said: TLRUCache[_Key, _Said] = TLRUCache(
+            1 << 15, lambda _, said, now: now + said.quiet_for, clock
+        )
 
     def pod(
         self, pod: Pod, reason: str, message: str, *, warning: bool = False, topic: str = ""
@@ -44,43 +54,51 @@ class Recorder:
 
     async def run(self) -> NoReturn:
         while True:
-            await self._send(await self._queue.get())
+            await self._deliver(*await self._queue.get())
             await asyncio.sleep(_SPACING)
 
     async def flush(self) -> None:
         """Send what is queued, for a command that has no background loop."""
         while not self._queue.empty():
-            await self._send(self._queue.get_nowait())
+            await self._deliver(*self._queue.get_nowait())
 
     def _record(self, subject: Json, reason: str, message: str, warning: bool, topic: str) -> None:
         key = subject["uid"], topic or reason
-        if self._said.get(key) == message or self._queue.full():
+        if self._was_last(key, message) or self._queue.full():
             return
-        self._said[key] = message
+        self._said[key] = _Said(message, _REPEAT_AFTER)
         now = write_time(self._clock())
-        self._queue.put_nowait(
-            {
-                "metadata": {"generateName": f"{subject['name'][:50].rstrip('.-')}-"},
-                "involvedObject": {"apiVersion": "v1", **subject},
-                "type": "Warning" if warning else "Normal",
-                "reason": reason,
-                "message": clipped(message, _LONGEST_MESSAGE),
-                "source": {"component": self._component},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
-        )
+        event = {
+            "metadata": {"generateName": f"{subject['name'][:50].rstrip('.-')}-"},
+            "involvedObject": {"apiVersion": "v1", **subject},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": clipped(message, _LONGEST_MESSAGE),
+            "source": {"component": self._component},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._queue.put_nowait((key, message, event))
 
-    async def _send(self, event: Json) -> None:
+    def _was_last(self, key: _Key, message: str) -> bool:
+        said = self._said.get(key)
+        return said is not None and said.message == message
+
+    async def _deliver(self, key: _Key, message: str, event: Json) -> None:
+        if not await self._send(event) and self._was_last(key, message):
+            self._said[key] = _Said(message, _REPEAT_LOST_AFTER)
+
+    async def _send(self, event: Json) -> bool:
         namespace = event["involvedObject"].get("namespace", "default")
         backoff = Backoff(first=0.5)
         for _ in range(_TRIES):
             try:
                 await self._api.call("POST", f"/api/v1/namespaces/{namespace}/events", event)
+                return True
             except ApiError as error:
                 log.warning("event %s not recorded: %s", event["reason"], error)
-                if error.may_have_happened or error.status == 429:
-                    await backoff.sleep()
-                    continue
-            return
+                if not (error.may_have_happened or error.status == 429):
+                    break
+                await backoff.sleep()
+        return False
