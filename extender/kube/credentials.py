@@ -2,7 +2,9 @@
 
 import os
 import ssl
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from kubernetes import config
@@ -23,11 +25,18 @@ class Credentials:
     def reload(self) -> None:
         loaded = Configuration()
         try:
-            if self._in_cluster:
-                config.load_incluster_config(loaded)
-            else:
-                config.load_kube_config(self._file, self._context, loaded, persist_config=False)
-            self.tls = _tls(loaded)
+            with _scratch_folder() as scratch:
+                if self._in_cluster:
+                    config.load_incluster_config(loaded)
+                else:
+                    config.load_kube_config(
+                        self._file,
+                        self._context,
+                        loaded,
+                        persist_config=False,
+                        temp_file_path=scratch,
+                    )
+                self.tls = _tls(loaded)
         except Exception as error:  # The loader lets its YAML, key and file errors through.
             source = "the pod's service account" if self._in_cluster else self._file
             raise UserError(
@@ -51,6 +60,14 @@ class Credentials:
         contexts, current = config.list_kube_config_contexts(self._file)
         chosen = next((each for each in contexts if each["name"] == self._context), current)
         return str(chosen["context"].get("namespace", "default"))
+
+
+def _scratch_folder() -> AbstractContextManager[str | None]:
+    """For a kubeconfig's embedded keys, which the loader would keep on disk until a clean exit."""
+    try:
+        return TemporaryDirectory()
+    except OSError:
+        return nullcontext()  # Other credentials work on a read-only file system.
 
 
 def _tls(loaded: Any) -> ssl.SSLContext:
