@@ -1,7 +1,6 @@
 """Reads what npu-smi prints. Column widths differ between releases, so none is relied on."""
 
 import re
-from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,8 +8,10 @@ from extender.records.pci import normalise_pci
 from extender.runtime.errors import clipped
 
 _HEALTH_STATES = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
+_NO_ADDRESS = "NA"
 _FABRIC_LINKS = ("HCCS", "HCCS_SW", "XLink", "XLink_SW", "SIO")
 _PROCESS = re.compile(r"Process id: *([0-9]{1,9}) +Process name:(.*?)Process memory")
+_TABLE_ROW = re.compile(r"\|([^|]*)\|([^|]*)")
 _TOPO_LABEL = re.compile(r"(?:NPU|Phy-ID)([0-9]{1,9})")
 # Lines that can stand around a process list without being part of it.
 _PROCESS_LIST_FRAME = ("NPU ID", "Chip Count", "Chip ID", "Get pid name failed")
@@ -82,8 +83,9 @@ def read_map(text: str) -> list[MappedChip]:
             row.get(column, "")
             for column in ("NPU ID", "Chip ID", "Chip Logic ID", "Chip Phy-ID", "Chip Name")
         )
-        if name and _numbers(card, chip, logic):
-            number = int(physical) if _numbers(physical) else None
+        # A 910C that had lost its physical id would pass for a 910A.
+        if name and _numbers(card, chip, logic, physical or "0"):
+            number = int(physical) if physical else None
             chips.append(MappedChip(Slot(int(card), int(chip)), int(logic), number, name))
     if not chips:
         raise Unreadable(lines[min(start + 1, len(lines) - 1)])
@@ -97,13 +99,15 @@ def read_remap(text: str) -> tuple[Slot, int]:
 
 
 def read_addresses(text: str) -> dict[Slot, str | None]:
-    """`info`: each chip's PCI address. A chip takes two rows, the first of which has its health."""
+    """`info`: each chip's PCI address. A chip takes two lines, the first of which has its health.
+
+    One whose lines are garbled is left out.
+    """
     addresses = {}
-    for first, second in pairwise(_table_rows(text)):
-        if first[1] in _HEALTH_STATES and second[1] not in _HEALTH_STATES:
-            card, chip = (row[0].partition(" ")[0] for row in (first, second))
-            if _numbers(card, chip):
-                addresses[Slot(int(card), int(chip))] = normalise_pci(second[1])
+    for (card, health), (chip, bus_id) in pairwise(map(_first_cells, _lines(text))):
+        address = normalise_pci(bus_id)
+        if health in _HEALTH_STATES and _numbers(card, chip) and (address or bus_id == _NO_ADDRESS):
+            addresses[Slot(int(card), int(chip))] = address
     if not addresses:
         raise Unreadable("".join(_lines(text)[-1:]))
     return addresses
@@ -165,11 +169,10 @@ def _lines(text: str) -> list[str]:
     return [stripped for line in text.splitlines() if (stripped := line.strip())]
 
 
-def _table_rows(text: str) -> Iterator[list[str]]:
-    for line in _lines(text):
-        cells = [cell.strip() for cell in line.strip("|").split("|")]
-        if line.startswith("|") and len(cells) > 1:
-            yield cells
+def _first_cells(line: str) -> tuple[str, str]:
+    """The first word of a table row's first cell, and its second cell. Empty for other lines."""
+    row = _TABLE_ROW.match(line)
+    return (row[1].strip().partition(" ")[0], row[2].strip()) if row else ("", "")
 
 
 def _numbers(*words: str) -> bool:

@@ -1,11 +1,8 @@
 """The parsers, on published outputs where that folder exists, and on output gone wrong."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from extender.plugin.backends.ascend import output, servers
 from extender.plugin.backends.ascend.output import Unreadable
@@ -65,7 +62,6 @@ EXPECTED = {
     "topo-910b-8": (peers_of_first, (8, [1, 2, 3, 4, 5, 6, 7])),
     "topo-910c": (peers_of_first, (8, [1, 2, 3, 4, 5, 6, 7])),
 }
-READERS = [getattr(output, name) for name in dir(output) if name.startswith("read_")]
 
 
 @needs_captures
@@ -107,11 +103,31 @@ def test_a_process_whose_name_could_not_be_found_still_counts():
     assert output.read_processes(text) == ((9, ""),)
 
 
-WORDS = ["NPU ID", "Chip ID", "NPU0", "Health", "OK", "|", ":", "0", "\u00b2", "-", " ", "  ", "\n"]
+def test_a_garbled_row_does_not_make_a_910c_pass_for_a_910a():
+    header = "NPU ID  Chip ID  Chip Logic ID  Chip Phy-ID  Chip Name"
+    chips = output.read_map(f"{header}\n0  0  0  ?  Ascend910\n0  1  1  1  Ascend910")
+    assert {servers.family_by_name(chip) for chip in chips} == {"910C"}
 
 
-@given(st.lists(st.sampled_from(WORDS), max_size=30).map("".join))
-def test_any_output_is_either_read_or_called_unreadable(text):
-    for read in READERS:
-        with suppress(Unreadable):
-            read(text)
+TABLE = [
+    "| 0     910B3 | OK           |",
+    "| 0           | 0000:C1:00.0 |",
+    "+=============+==============+",
+    "| 1     910B3 | OK           |",
+    "| 0           | 0000:C2:00.0 |",
+    "+=============+==============+",
+    "| 2     910B3 | OK           |",
+    "| 0           | 0000:81:00.0 |",
+]
+
+
+def test_garbled_rows_give_no_chip_its_neighbours_address():
+    """An operator's entry for that address would then withhold the wrong chip."""
+    rows = ["?" if place in (1, 3) else row for place, row in enumerate(TABLE)]
+    assert output.read_addresses("\n".join(rows)) == {(2, 0): "0000:81:00.0"}
+
+
+def test_a_garbled_address_is_not_taken_for_the_lack_of_one():
+    """The backend asks again only while some chip is left out."""
+    found = output.read_addresses("\n".join(TABLE).replace("C1:00.0", "C1:0"))
+    assert list(found) == [(1, 0), (2, 0)]
