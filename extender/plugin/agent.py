@@ -20,6 +20,7 @@ from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.plugin.admission import Admission
 from extender.plugin.backends.base import Backend
+from extender.plugin.lingering import CLOSE_POLL
 from extender.plugin.listing import CautiousLister, KubeletAway, Lister
 from extender.plugin.metrics import Metrics
 from extender.plugin.ownership import Store
@@ -36,7 +37,6 @@ log = logging.getLogger(__name__)
 STOPPED = "the plugin has stopped"
 _ROUTINE = 5.0
 _ROUTINE_LIST = 30.0
-_CLOSE_POLL = 0.25
 _FAREWELL = 3.0
 
 
@@ -95,7 +95,9 @@ class Agent:
             tasks.create_task(repeat("survey", self._survey, every=tick, sooner=self._resurvey))
             tasks.create_task(self._loop("review", self._review, _ROUTINE))
             tasks.create_task(self._loop("list", self._list_if_due, 1.0, spacing=0.25))
-            tasks.create_task(self._watch_open_devices())
+            tasks.create_task(
+                self._loop("open devices", self._check_open_devices, 1.0, spacing=0.02)
+            )
             await repeat(
                 "publish", self._publish, every=_ROUTINE, sooner=self._unpublished, spacing=0.05
             )
@@ -164,15 +166,13 @@ class Agent:
         if roster.half_hidden():
             roster.observe_checkpoint(await self._lister.checkpoint(self.resource))
 
-    async def _watch_open_devices(self) -> NoReturn:
-        lingering, sooner = self.site.lingering, self.site.bell.listen()
-
-        async def check() -> None:
+    async def _check_open_devices(self) -> None:
+        """Nothing announces a close, so it is polled for while a pod waits."""
+        lingering = self.site.lingering
+        await lingering.check()
+        while lingering.waiting():
+            await asyncio.sleep(CLOSE_POLL)
             await lingering.check()
-            if lingering.waiting():
-                asyncio.get_running_loop().call_later(_CLOSE_POLL, sooner.set)
-
-        await repeat("open devices", check, every=1.0, sooner=sooner, spacing=0.02)
 
     async def _review(self) -> None:
         """The kubelet hears first. A chip that goes is then off its list before the extender can

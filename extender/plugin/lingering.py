@@ -9,6 +9,7 @@ from extender.plugin.listing import Ids
 from extender.plugin.roster import NOTHING, Roster, Tenant
 from extender.runtime.loops import Clock
 
+CLOSE_POLL = 0.25  # Seconds between looks at a device for which a pod waits.
 _RECENT = 60.0
 _LONGEST_GOODBYE = 30.0  # A pod's default grace period.
 
@@ -23,7 +24,8 @@ class Lingering:
         """The devices that are open by no pod of ours, and when each was first seen so."""
         self._hardware, self._roster = hardware, roster
         self._clock, self._changed = clock, changed
-        self._vacated: dict[str, float] = {}
+        self._vacated: dict[str, float] = {}  # When each device's pod left, if that was lately.
+        # Since when each unwatched set has been found open.
         self._doubted: TTLCache[Ids, float] = TTLCache(256, 2 * _LONGEST_GOODBYE, clock)
 
     def waiting(self) -> list[Tenant]:
@@ -57,8 +59,8 @@ class Lingering:
         """Whether this pod's devices have been seen closed, asking now if they have not."""
         if not tenant.cleared:
             devices = tenant.devices
-            ask = self.clear_unwatched if tenant.unwatched else self._are_closed
-            if await ask(devices) and devices == tenant.devices:
+            is_clear = self.clear_unwatched if tenant.unwatched else self._are_closed
+            if await is_clear(devices) and devices == tenant.devices:
                 tenant.cleared = True
                 self._changed()
         return tenant.cleared

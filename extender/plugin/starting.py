@@ -6,6 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from extender.plugin.guard import Refused, spell
+from extender.plugin.lingering import CLOSE_POLL
 from extender.plugin.listing import CautiousLister, Ids
 from extender.plugin.roster import Tenant
 from extender.plugin.settings import ActivationSettings
@@ -13,8 +14,6 @@ from extender.plugin.site import Site
 from extender.runtime.loops import Transient
 
 log = logging.getLogger(__name__)
-
-_CLOSE_POLL = 0.25
 
 
 class Starter:
@@ -61,7 +60,7 @@ class Starter:
             leftovers = self._site.roster.leftovers().values()
             whole = next((each for each in leftovers if devices <= each), devices)
             while not await self._site.lingering.clear_unwatched(devices):
-                await asyncio.sleep(_CLOSE_POLL)
+                await asyncio.sleep(CLOSE_POLL)
             return await self._activate(whole)
         if tenant.pod.started and self._was_served(tenant.given):
             return True
@@ -70,7 +69,7 @@ class Starter:
         if not adopted and not layout.board.is_valid(layout.mask(tenant.given)):
             raise Refused(f"devices {spell(tenant.given)} are not a valid set; delete the pod")
         while not await self._site.lingering.clear(tenant):
-            await asyncio.sleep(_CLOSE_POLL)
+            await asyncio.sleep(CLOSE_POLL)
         return await self._activate(tenant.given)
 
     def _was_served(self, devices: Ids) -> bool:

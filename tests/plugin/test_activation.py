@@ -1,4 +1,5 @@
 from asyncio import create_task, sleep
+from unittest.mock import patch
 
 import pytest
 
@@ -284,6 +285,19 @@ async def test_a_close_that_never_comes_lets_the_extender_evict_the_waiting_pod(
         world.bind("new", "01")
         await sleep(70)
         assert list(world.status.unavailable) == [4]
+
+
+@virtual_time
+async def test_news_does_not_quicken_the_polling_for_a_close():
+    async with World() as world:
+        world.backend.open = {"0"}
+        world.bind("new", "01")
+        for number in range(20):
+            await world.annotate("unrelated", str(number))
+            await sleep(0.03)
+        with patch.object(world.backend, "still_open", wraps=world.backend.still_open) as asked:
+            await sleep(10)
+        assert 35 <= asked.call_count <= 45
 
 
 @virtual_time
