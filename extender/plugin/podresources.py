@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import grpc
-import orjson
+from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from extender.kubelet import podresources_pb2 as pb
 from extender.kubelet.channels import open_channel
@@ -15,6 +15,16 @@ from extender.plugin.listing import Ids, KubeletAway, Listing
 _TIMEOUT = 5.0
 _TRIES = 10
 _RATE_LIMIT_PAUSE = 0.03
+
+
+class _Entry(BaseModel):
+    uid: str = Field(alias="PodUID")
+    resource: str = Field(alias="ResourceName")
+    devices_by_numa_node: dict[str, list[str]] = Field(alias="DeviceIDs")
+
+
+class _Checkpoint(BaseModel):
+    entries: list[_Entry] | None = Field(validation_alias=AliasPath("Data", "PodDeviceEntries"))
 
 
 class KubeletLister:
@@ -35,15 +45,17 @@ class KubeletLister:
 
     async def checkpoint(self, resource: str) -> Mapping[str, Ids]:
         """The file is no stable interface, so it serves only where List cannot."""
-        found: dict[str, Ids] = {}
         try:
-            document = orjson.loads(await asyncio.to_thread(self._checkpoint.read_bytes))
-            for entry in document["Data"]["PodDeviceEntries"] or ():
-                if entry["ResourceName"] == resource:
-                    earlier = found.get(entry["PodUID"], frozenset())
-                    found[entry["PodUID"]] = earlier.union(*entry["DeviceIDs"].values())
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            checkpoint = _Checkpoint.model_validate_json(
+                await asyncio.to_thread(self._checkpoint.read_bytes)
+            )
+        except (OSError, ValidationError):
             return {}
+        found: dict[str, Ids] = {}
+        for entry in checkpoint.entries or ():
+            if entry.resource == resource:
+                earlier = found.get(entry.uid, frozenset())
+                found[entry.uid] = earlier.union(*entry.devices_by_numa_node.values())
         return found
 
     async def close(self) -> None:

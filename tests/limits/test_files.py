@@ -17,9 +17,11 @@ from extender.plugin.backends.ascend import output
 from extender.plugin.backends.ascend.roster import load_roster
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.backends.file.backend import FileBackend
+from extender.plugin.backends.nvidia import cdi
 from extender.plugin.backends.nvidia.module_maps import choose_map
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.ownership import StateFile
+from extender.plugin.podresources import KubeletLister
 from extender.plugin.settings import PluginSettings
 from extender.records.selector import Selector
 from extender.records.topology import Topology
@@ -28,7 +30,13 @@ from extender.runtime.settings import load_settings
 from extender.serve.settings import ServeSettings
 from tests.doubles.npu_smi import AscendServer
 from tests.limits.caps import capped
-from tests.limits.mutations import fuzzing, spoilt_document, spoilt_text
+from tests.limits.mutations import (
+    ODD_VALUES,
+    each_value_replaced,
+    fuzzing,
+    spoilt_document,
+    spoilt_text,
+)
 
 
 def complaint(read, path):
@@ -118,12 +126,6 @@ def test_a_spoilt_text_is_read_or_refused(read, samples, folder, data):
     complaint(read, folder / "file")
 
 
-@pytest.mark.parametrize("text", ["13,31", "13, 31", "[13, 31]"])
-def test_a_variable_lists_numbers_as_it_lists_names(text, monkeypatch):
-    monkeypatch.setenv("FABRICFIT_NVML__IGNORED_XIDS", text)
-    assert load_settings(PluginSettings, None, backend="nvml").nvml.ignored_xids == (13, 31)
-
-
 @pytest.mark.parametrize("tag", ["bool", "int", "float", "timestamp", "binary"])
 def test_a_yaml_tag_that_its_value_does_not_fit_is_refused(tag, tmp_path):
     (tmp_path / "file").write_text(f"always_score: !!{tag} ''")
@@ -197,6 +199,43 @@ def test_a_spoilt_state_file_does_not_stop_the_plugin(name, folder, data):
     texts = spoilt_text(json.dumps(sample)) | spoilt_document(sample).map(json.dumps)
     (folder / name).write_text(data.draw(texts))
     load(folder)
+
+
+def checkpoint(folder, text):
+    (folder / "device-plugins").mkdir(exist_ok=True)
+    (folder / "device-plugins/kubelet_internal_checkpoint").write_text(text)
+    found = asyncio.run(KubeletLister(folder).checkpoint("a.b/c"))
+    assert all(isinstance(name, str) for uid, ids in found.items() for name in (uid, *ids))
+    return found
+
+
+def cdi_spec(folder, text):
+    (folder / "spec.json").write_text(text)
+    return cdi.publish(folder, "a.b/c", {"0": ["/dev/vfio/0"]}).keys()
+
+
+ENTRY = {"PodUID": "u", "ResourceName": "a.b/c", "DeviceIDs": {"-1": ["0", "1"]}}
+ENTRIES = [ENTRY, ENTRY | {"DeviceIDs": {"0": ["2"]}}, ENTRY | {"PodUID": "v", "ResourceName": "x"}]
+CDI_DEVICE = {"name": "0", "containerEdits": {"deviceNodes": [{"path": "/dev/vfio/1"}]}}
+OTHERS_FILES = {
+    checkpoint: ({"Data": {"PodDeviceEntries": ENTRIES}}, {"u": {"0", "1", "2"}}),
+    cdi_spec: ({"kind": "a.b/c", "devices": [CDI_DEVICE]}, {"0"}),
+}
+
+
+@pytest.mark.parametrize("read", OTHERS_FILES)
+def test_a_spoilt_file_of_another_program_is_read_or_passed_over(read, tmp_path):
+    sample, expected = OTHERS_FILES[read]
+    assert read(tmp_path, json.dumps(sample)) == expected
+    for document in each_value_replaced(sample, ODD_VALUES):
+        read(tmp_path, json.dumps(document))
+
+    @fuzzing(60)
+    @given(spoilt_text(json.dumps(sample)) | spoilt_document(sample).map(json.dumps))
+    def check(text):
+        read(tmp_path, text)
+
+    check()
 
 
 def bomb(level):

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from extender.plugin.settings import PluginSettings
 from extender.runtime.errors import UserError
 from extender.runtime.settings import load_settings
 from extender.serve.settings import ServeSettings
@@ -64,3 +65,9 @@ def test_a_wrong_setting_is_named_with_its_value_and_the_choices(tmp_path, conte
     with pytest.raises(UserError) as caught:
         load(tmp_path, content)
     assert [part for part in parts if part not in str(caught.value)] == []
+
+
+@pytest.mark.parametrize("text", ["13,31", "13, 31", "[13, 31]"])
+def test_a_variable_lists_numbers_as_it_lists_names(text, monkeypatch):
+    monkeypatch.setenv("FABRICFIT_NVML__IGNORED_XIDS", text)
+    assert load_settings(PluginSettings, None, backend="nvml").nvml.ignored_xids == (13, 31)
