@@ -193,11 +193,8 @@ class Activator:
             return ()
         ours = number in self._known.owned or self._settings.take_over
         needed = number in usage.wanted or number in usage.awaited
-        return (
-            usage.table[number]
-            if ours and not needed and not usage.table[number] & usage.running
-            else ()
-        )
+        devices = usage.table[number]
+        return devices if ours and not needed and not devices & usage.running else ()
 
     def _is_due(self, number: int) -> bool:
         return number not in self._faults or self._faults[number].retry_at <= self._clock()

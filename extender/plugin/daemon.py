@@ -5,14 +5,14 @@ import logging
 import signal
 import time
 from contextlib import AsyncExitStack
-from importlib import import_module
 
 from prometheus_client import ProcessCollector
 
 from extender.kube.api import Api, connect
 from extender.kube.credentials import Credentials
 from extender.plugin.agent import Agent
-from extender.plugin.backends.base import Backend, Context
+from extender.plugin.backends.base import Backend
+from extender.plugin.backends.opening import open_backend
 from extender.plugin.metrics import Metrics
 from extender.plugin.ownership import StateFile, this_boot
 from extender.plugin.podresources import KubeletLister
@@ -25,16 +25,6 @@ from extender.runtime.errors import UserError
 log = logging.getLogger(__name__)
 
 _SUCCESSOR_POLL = 1.0
-
-
-def open_backend(settings: PluginSettings, context: Context) -> Backend:
-    package = settings.backend.replace("-", "_")
-    section = settings.topology if package == "file" else getattr(settings, package)
-    if settings.topology and package != "file":
-        raise UserError(f"--topology is for the file backend; {settings.backend} finds its own")
-    module = import_module(f"extender.plugin.backends.{package}.backend")
-    backend: Backend = module.open_backend(section, context)
-    return backend
 
 
 class Daemon:
@@ -51,15 +41,8 @@ class Daemon:
         settings, stop = self._settings, asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        context = Context(
-            node_name=settings.node_name,
-            resource=settings.resource,
-            state_dir=settings.state_dir,
-            clock=time.time,
-            changed=self._resurvey.set,
-        )
         async with AsyncExitStack() as stack:
-            backend = open_backend(settings, context)
+            backend = open_backend(settings, self._resurvey.set)
             stack.push_async_callback(backend.close)
             stack.push_async_callback(self._lister.close)
             api = await stack.enter_async_context(connect(Credentials(settings.kubeconfig)))

@@ -82,11 +82,10 @@ class Guard:
 
     def complete(self, tenant: Tenant, begun: Ids) -> Ids:
         """The whole set for a pod whose first containers already have these devices."""
-        for devices in (tenant.given, tenant.promised):
-            if begun <= devices and (
-                devices is tenant.given or not self.objection(tenant, devices)
-            ):
-                return devices
+        if begun <= tenant.given:
+            return tenant.given
+        if begun <= tenant.promised and not self.objection(tenant, tenant.promised):
+            return tenant.promised
         raise Refused(f"devices {spell(begun)} are not part of this pod's set")
 
     def share(self, devices: Ids, ask: Ask) -> tuple[str, ...]:

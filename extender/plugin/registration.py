@@ -6,7 +6,6 @@ is not back by then. So the end of its stream is acted on at once, and its retur
 
 import asyncio
 import logging
-from contextlib import suppress
 
 import grpc
 
@@ -20,7 +19,7 @@ from extender.plugin.agent import Agent
 from extender.plugin.listing import KubeletAway
 from extender.plugin.service import OPTIONS, Service
 from extender.plugin.sockets import Sockets, inode, is_served
-from extender.runtime.loops import Backoff
+from extender.runtime.loops import Backoff, wait_at_most
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ async def _serve(agent: Agent, sockets: Sockets) -> bool:
         await _register(agent.resource, sockets)
         async with asyncio.timeout(_STREAM_TIMEOUT):
             while not service.opened.is_set() and circumstances() == at_first:
-                await _wait(service.opened, _RETURN_POLL)
+                await wait_at_most(_RETURN_POLL, service.opened)
         if service.opened.is_set():
             agent.connected()
             agent.metrics.registrations.inc()
@@ -80,7 +79,7 @@ async def _serve(agent: Agent, sockets: Sockets) -> bool:
         while not (superseded := sockets.has_successor()):
             if circumstances() != at_first or service.ended.is_set():
                 break
-            await _wait(service.ended, _ROUTINE_POLL)
+            await wait_at_most(_ROUTINE_POLL, service.ended)
         return superseded
     except TimeoutError as error:
         raise KubeletAway(
@@ -109,9 +108,3 @@ async def _register(resource: str, sockets: Sockets) -> None:
             raise KubeletAway(f"cannot register with the kubelet: {error.details()}") from error
         finally:
             call.cancel()
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

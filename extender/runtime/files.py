@@ -9,6 +9,8 @@ import yaml
 
 from extender.runtime.errors import UserError
 
+Stamp = tuple[int, int, int] | None
+
 LARGEST_FILE = 4 << 20
 MOST_VALUES = 50_000
 _CHARACTERS_A_VALUE = 100  # A long text counts as several values, since aliases can repeat it.
@@ -56,6 +58,15 @@ _TextLoader.add_implicit_resolver(
     "tag:yaml.org,2002:null", re.compile("^(~|null|)$"), ["~", "n", ""]
 )
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("^<<$"), ["<"])
+
+
+def stamp(path: Path) -> Stamp:
+    """Differs once the file has been edited or replaced. None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def read_bytes(path: Path) -> bytes:

@@ -31,6 +31,12 @@ class Backoff:
         await asyncio.sleep(delay)
 
 
+async def wait_at_most(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
 async def repeat(
     name: str,
     step: Callable[[], Awaitable[object]],
@@ -57,9 +63,7 @@ async def repeat(
             continue
         backoff.reset()
         await asyncio.sleep(spacing)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(0.0, every - spacing)):
-                await sooner.wait()
+        await wait_at_most(max(0.0, every - spacing), sooner)
 
 
 async def for_each(

@@ -1,3 +1,5 @@
+"""One finding of doctor, and the ways to state it."""
+
 import os
 from dataclasses import dataclass
 from pathlib import Path

@@ -21,9 +21,7 @@ def check_survey(survey: Survey, *, may_be_empty: bool) -> Iterator[Check]:
     elif withheld:
         yield warned("devices", f"{withheld} of {count} would be withheld", _RETURNS)
     else:
-        sizes = {len(partition.devices) for partition in survey.topology.partitions}
-        sizes.update(size for mesh in survey.topology.meshes for size in mesh.sizes)
-        sets = ", ".join(map(str, sorted(sizes)))
+        sets = ", ".join(map(str, survey.topology.to_layout().board.sizes))
         yield passed("devices", f"{count} of {survey.topology.resource}, in sets of {sets}")
     if survey.unavailable:
         numbers = ", ".join(map(str, sorted(survey.unavailable)))

@@ -2,14 +2,13 @@
 
 import shutil
 import tempfile
-import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from extender.plugin.backends.base import Backend, Context, Survey
+from extender.plugin.backends.base import Backend, Survey
 from extender.plugin.backends.fabric_manager.backend import FabricManagerBackend
-from extender.plugin.daemon import open_backend
+from extender.plugin.backends.opening import open_backend
 from extender.plugin.doctor.checks import Check, failed_because
 from extender.plugin.doctor.containers import check_containers
 from extender.plugin.doctor.devices import check_survey
@@ -51,17 +50,11 @@ def _open_harmless(settings: PluginSettings, scratch: Path) -> Backend:
         with suppress(OSError):
             shutil.copy(file, scratch)
     harmless = {
+        "state_dir": scratch,
         "fabric_manager": settings.fabric_manager.model_copy(update={"cdi_dir": scratch / "cdi"}),
         "ascend": settings.ascend.model_copy(update={"device_share": False}),
     }
-    context = Context(
-        node_name=settings.node_name,
-        resource=settings.resource,
-        state_dir=scratch,
-        clock=time.time,
-        changed=lambda: None,
-    )
-    return open_backend(settings.model_copy(update=harmless), context)
+    return open_backend(settings.model_copy(update=harmless), changed=lambda: None)
 
 
 async def _examine_hardware(backend: Backend, settings: PluginSettings) -> Examination:

@@ -16,9 +16,10 @@ from extender.plugin.backends.ascend import servers
 from extender.plugin.backends.ascend.monitor import Monitor
 from extender.plugin.backends.ascend.npu_smi import NpuSmi, NpuSmiError
 from extender.plugin.backends.ascend.output import Slot
-from extender.plugin.backends.ascend.roster import Chip, Roster, load_roster, save_roster
+from extender.plugin.backends.ascend.roster import Chip, Roster, load_roster
 from extender.plugin.backends.ascend.settings import AscendSettings, Family
 from extender.plugin.backends.base import Backend, Context, Grant, Mount, Survey
+from extender.plugin.backends.remembering import remember
 from extender.records.base import MOST_DEVICES
 
 log = logging.getLogger(__name__)
@@ -156,7 +157,7 @@ class Ascend(Backend):
     async def _remember(self) -> None:
         if (roster := self._roster()) != self._saved:
             self._saved = roster
-            await asyncio.to_thread(save_roster, self._context.state_dir, roster)
+            await asyncio.to_thread(remember, roster, self._context.state_dir)
 
     def _summary(self) -> Survey:
         roster = self._roster()

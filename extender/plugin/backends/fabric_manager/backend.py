@@ -122,11 +122,11 @@ class FabricManagerBackend(Backend):
             boot=self._boot,
             product=self._product,
             runtime=self._settings.runtime,
-            gpus=board.roster(gpus, ids, finding.modules, before),
+            gpus=board.known_gpus(gpus, ids, finding.modules, before),
             partitions=partitions,
         )
-        if finding.modules and learned != self._memory.learned:
-            await asyncio.to_thread(self._memory.keep, learned)
+        if finding.modules:
+            await self._memory.keep(learned)
         if finding.problem:
             raise finding.problem
         return learned

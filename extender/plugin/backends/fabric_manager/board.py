@@ -17,7 +17,7 @@ def on_baseboard(gpus: Sequence[PciGpu]) -> list[PciGpu]:
     return [gpu for gpu in gpus if gpu.model == usual[0][0]]
 
 
-def roster(
+def known_gpus(
     present: Sequence[PciGpu],
     ids: Mapping[str, str | None],
     modules: Mapping[str, int],

@@ -1,14 +1,12 @@
 """What has been learned about the board, kept across restarts and reboots."""
 
-import logging
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from extender.plugin.backends.nvidia.sysfs import PciGpu
-from extender.records.base import BadRecord, Part, Record
-from extender.runtime.durable import replace_file
-
-log = logging.getLogger(__name__)
+from extender.plugin.backends.remembering import recall, remember
+from extender.records.base import Part, Record
 
 
 class KnownGpu(Part):
@@ -50,24 +48,10 @@ class Learned(Record):
 
 class Memory:
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / Learned.KEY
-        self._saved = self.learned = self._load()
+        self._state_dir = state_dir
+        self.learned = recall(Learned, state_dir)
 
-    def keep(self, learned: Learned) -> None:
-        """It may block. A failure costs only what a later start would have known."""
-        self.learned = learned
-        if learned != self._saved:
-            self._saved = learned
-            try:
-                replace_file(self._path, learned.dump().encode())
-            except OSError as error:
-                log.warning("cannot save the module map in %s: %s", self._path, error.strerror)
-
-    def _load(self) -> Learned:
-        try:
-            return Learned.parse(self._path.read_text(errors="replace"))
-        except FileNotFoundError:
-            return Learned()
-        except (OSError, BadRecord) as error:
-            log.warning("ignoring %s: %s", self._path, error)
-            return Learned()
+    async def keep(self, learned: Learned) -> None:
+        if learned != self.learned:
+            self.learned = learned
+            await asyncio.to_thread(remember, learned, self._state_dir)

@@ -1,3 +1,5 @@
+"""The `fabric_manager` section of the plugin's settings."""
+
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -10,7 +10,7 @@ from extender.plugin.backends.base import Backend, Context, Grant, Survey
 from extender.records.base import LARGEST_RECORD, BadRecord, DeviceId, Part
 from extender.records.topology import Topology
 from extender.runtime.errors import UserError, describe
-from extender.runtime.files import read_mapping
+from extender.runtime.files import read_mapping, stamp
 
 
 class _Exposure(Part):
@@ -64,7 +64,7 @@ class FileBackend(Backend):
 
     def __init__(self, path: Path, resource: str | None) -> None:
         self._path, self._resource = path, resource
-        self._stamp = self._current_stamp()
+        self._stamp = stamp(path)
         self._topology, self._extras = _read(path, resource)
         self._fault: str | None = None
 
@@ -90,22 +90,14 @@ class FileBackend(Backend):
 
     def _follow(self) -> None:
         """A file that has turned bad blocks the node; the last good one stays in force."""
-        stamp = self._current_stamp()
-        if stamp == self._stamp and not self._fault:
+        before, self._stamp = self._stamp, stamp(self._path)
+        if before == self._stamp and not self._fault:
             return
-        self._stamp = stamp
         try:
             self._topology, self._extras = _read(self._path, self._resource)
             self._fault = None
         except UserError as error:
             self._fault = str(error)
-
-    def _current_stamp(self) -> tuple[int, ...] | None:
-        try:
-            found = self._path.stat()
-        except OSError:
-            return None
-        return found.st_ino, found.st_size, found.st_ctime_ns
 
 
 def open_backend(settings: Path | None, context: Context) -> Backend:

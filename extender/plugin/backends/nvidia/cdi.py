@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from extender.plugin.backends.nvidia.problem import Problem
+from extender.plugin.backends.nvidia.vfio import SHARED_NODES
 from extender.runtime.durable import replace_file
 from extender.runtime.errors import UserError
-from extender.runtime.files import read_mapping
+from extender.runtime.files import Stamp, read_mapping, stamp
 
 STATIC_DIR = Path("/etc/cdi")
 
@@ -29,7 +30,7 @@ def defined_by_others(folder: Path, kind: str) -> dict[str, Definition]:
     found: dict[str, Definition] = {}
     for file in [*sorted(folder.glob("*.json")), *sorted(folder.glob("*.yaml"))]:
         if file != spec_path(folder, kind) and file.is_file():
-            found |= _definitions(file, file.stat().st_mtime_ns, kind)
+            found |= _definitions(file, stamp(file), kind)
     return found
 
 
@@ -71,12 +72,11 @@ def misdefined(
 
 
 def _same_gpu(theirs: frozenset[str], ours: Sequence[str]) -> bool:
-    shared = {"/dev/vfio/vfio", "/dev/iommu"}
-    return theirs - shared == set(ours) - shared
+    return theirs - SHARED_NODES == set(ours) - SHARED_NODES
 
 
 @lru_cache(maxsize=64)
-def _definitions(file: Path, _changed: int, kind: str) -> dict[str, Definition]:
+def _definitions(file: Path, _stamp: Stamp, kind: str) -> dict[str, Definition]:
     try:
         spec = read_mapping(file)
         return {

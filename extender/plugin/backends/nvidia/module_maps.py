@@ -16,7 +16,7 @@ from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.records.pci import normalise_pci
 from extender.runtime.errors import UserError, clipped
-from extender.runtime.files import read_bytes, read_mapping
+from extender.runtime.files import Stamp, read_bytes, read_mapping, stamp
 
 ModuleMap = dict[str, int]
 
@@ -60,16 +60,8 @@ def choose_map(path: Path, product: str, addresses: Collection[str]) -> NamedMap
     return min(fitting, key=lambda each: len(each.modules))
 
 
-def _stamp(file: Path) -> tuple[int, ...] | None:
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns, status.st_size
-
-
 @lru_cache(maxsize=256)
-def _read_once(file: Path, _stamp: tuple[int, ...] | None) -> list[NamedMap]:
+def _read_once(file: Path, _stamp: Stamp) -> list[NamedMap]:
     try:
         content = read_bytes(file)
         if entries := _smi_entries(content.decode(json.detect_encoding(content), "replace")):
@@ -93,7 +85,7 @@ def _read_all(path: Path) -> tuple[list[NamedMap], dict[Path, Problem]]:
     maps, unreadable = [], {}
     for file in files:
         try:
-            maps += _read_once(file, _stamp(file))
+            maps += _read_once(file, stamp(file))
         except Problem as problem:
             unreadable[file] = problem
     return maps, unreadable

@@ -1,3 +1,6 @@
+"""The error of the NVIDIA backends. It is pickled on its way out of a worker."""
+
+
 class Problem(Exception):
     """Something wrong with the node. The plugin reports it as one line; doctor shows both parts."""
 

@@ -8,8 +8,9 @@ from extender.plugin.backends.nvidia.sysfs import VFIO_DRIVERS, Function, PciGpu
 
 RESOURCE = "nvidia.com/pgpu"
 IOMMUFD = "/dev/iommu"
+CONTAINER = "/dev/vfio/vfio"
+SHARED_NODES = frozenset({CONTAINER, IOMMUFD})
 
-_CONTAINER = "/dev/vfio/vfio"
 _PERMISSIONS = "mrw"
 _SHARE_A_GROUP = VFIO_DRIVERS | {None, "pci-stub", "pcieport"}
 
@@ -28,12 +29,12 @@ def kata_id(gpu: PciGpu, iommufd: bool) -> str | None:
 
 
 def kata_nodes(gpu: PciGpu, iommufd: bool) -> list[str]:
-    return _cdev_nodes([gpu]) if iommufd else [_CONTAINER, f"/dev/vfio/{gpu.group}"]
+    return _cdev_nodes([gpu]) if iommufd else [CONTAINER, f"/dev/vfio/{gpu.group}"]
 
 
 def kubevirt_nodes(gpu: PciGpu, iommufd: bool) -> list[str]:
     modern = [IOMMUFD, *_cdev_nodes([gpu, *gpu.companions])] if iommufd else []
-    return [_CONTAINER, f"/dev/vfio/{gpu.group}", *modern]
+    return [CONTAINER, f"/dev/vfio/{gpu.group}", *modern]
 
 
 def kubevirt_variable(resource: str) -> str:

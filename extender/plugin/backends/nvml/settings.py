@@ -1,3 +1,5 @@
+"""The `nvml` section of the plugin's settings."""
+
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
 
 
