@@ -1,15 +1,24 @@
 """The extender alone, added to a stock scheduler over mutual TLS, as the manual has it."""
 
+import asyncio
+import shutil
 import ssl
+import tempfile
+from pathlib import Path
 
 import httpx
 import pytest
 import yaml
 
-from extender.lab import h100, is_valid_set
+from extender.lab import free_port, h100, is_valid_set
 from extender.lab.components import shipped_scheduler_config
+from extender.lab.keys import Keys
 from extender.lab.manifests import STOCK_SCHEDULER
+from extender.runtime.settings import Address
+from extender.serve import listeners
+from extender.serve.settings import TlsSettings
 from tests.deploy.manual import example
+from tests.plugin.waiting import until
 
 HOST = "fabricfit-extender.fabricfit.svc"
 
@@ -51,6 +60,40 @@ def test_only_the_holder_of_the_client_certificate_reaches_the_verbs(release):
             call_filter(url, authority, *client)
     with pytest.raises(httpx.TransportError):
         httpx.post(f"{url.replace('https', 'http')}/filter", json={})
+
+
+async def test_a_renewed_certificate_is_served_once_its_key_has_come(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(listeners, "_CERTIFICATE_CHECK", 0.05)
+    old, new, client = (Keys(Path(tempfile.mkdtemp(dir=tmp_path))) for _ in range(3))
+    served = shutil.copy(old.certificate, tmp_path), shutil.copy(old.serving_key, tmp_path)
+    tls = TlsSettings(cert_file=served[0], key_file=served[1], client_ca_file=client.certificate)
+    address = Address("127.0.0.1", free_port())
+    listener = listeners.Listener(address, [], tls)
+
+    async def serves(keys):
+        context = keys.client_context()
+        context.load_cert_chain(client.certificate, client.serving_key)
+        async with httpx.AsyncClient(verify=context, trust_env=False, timeout=60) as http:
+            try:
+                return (await http.get(f"https://{address}/")).status_code == 404
+            except httpx.ConnectError:
+                return False
+
+    listening = asyncio.create_task(listener.listen())
+    try:
+        assert await serves(old)
+        shutil.copy(new.certificate, tls.cert_file)
+        await until(lambda: "the key must belong to the certificate" in caplog.text)
+        assert await serves(old)
+
+        shutil.copy(new.serving_key, tls.key_file)
+        async with asyncio.timeout(60):
+            while not await serves(new):
+                await asyncio.sleep(0.05)
+        assert not await serves(old)
+    finally:
+        listener.should_exit = True
+        await listening
 
 
 def test_the_manuals_entry_differs_from_the_shipped_one_only_in_how_it_connects():

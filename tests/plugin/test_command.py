@@ -22,12 +22,12 @@ def _leave_the_process_alone(monkeypatch):
         ({"backend": "file", "listen": "8080"}, "write HOST:PORT"),
     ],
 )
-def test_a_wrong_flag_stops_the_plugin_with_the_remedy(flags, complaint):
+def test_a_wrong_flag_stops_the_plugin_with_the_remedy(flags, complaint, kubelet_dir):
     with pytest.raises(UserError, match=complaint):
-        command.plugin(**flags)
+        command.plugin(kubelet_dir=kubelet_dir, **flags)
 
 
-def test_a_deadline_that_the_kubelet_would_cut_short_is_refused(tmp_path):
+def test_a_deadline_that_the_kubelet_would_cut_short_is_refused(tmp_path, kubelet_dir):
     (tmp_path / "plugin.yaml").write_text("backend: file\nactivation: {start_deadline: 1m}")
     with pytest.raises(UserError, match=r"activation\.start_deadline: .*less than 30"):
-        command.plugin(config=tmp_path / "plugin.yaml")
+        command.plugin(config=tmp_path / "plugin.yaml", kubelet_dir=kubelet_dir)

@@ -2,7 +2,6 @@
 
 import asyncio
 import subprocess
-import tempfile
 from pathlib import Path
 
 import grpc
@@ -14,22 +13,14 @@ from extender.plugin.podresources import KubeletLister
 from extender.plugin.registration import stay_registered
 from extender.plugin.sockets import Sockets, is_served
 from extender.runtime.errors import UserError
+from tests.plugin.waiting import until
 from tests.plugin.world import World
 
 pytestmark = pytest.mark.report(25)
 
 
 @pytest.fixture
-def root():
-    """pytest's own folders have names too long for a socket."""
-    with tempfile.TemporaryDirectory() as name:
-        for folder in ("device-plugins", "pod-resources"):
-            Path(name, folder).mkdir()
-        yield Path(name)
-
-
-@pytest.fixture
-def etcd_as_kubelet(root):
+def etcd_as_kubelet(kubelet_dir):
     flags = [
         "--data-dir=etcd",
         "--listen-client-urls=unix://go:0",
@@ -38,38 +29,32 @@ def etcd_as_kubelet(root):
         "--heartbeat-interval=20",
         "--election-timeout=100",
     ]
-    with subprocess.Popen([binaries.binary("etcd"), *flags], cwd=root) as etcd:
+    with subprocess.Popen([binaries.binary("etcd"), *flags], cwd=kubelet_dir) as etcd:
         try:
-            wait_for(lambda: is_served(root / "go:0"), "etcd's socket")
+            wait_for(lambda: is_served(kubelet_dir / "go:0"), "etcd's socket")
             for folder in ("device-plugins", "pod-resources"):
-                (root / folder / "kubelet.sock").symlink_to(root / "go:0")
+                (kubelet_dir / folder / "kubelet.sock").symlink_to(kubelet_dir / "go:0")
             yield
         finally:
             etcd.kill()
 
 
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
-
-
 @pytest.mark.usefixtures("etcd_as_kubelet")
-async def test_a_go_server_understands_both_our_calls(root):
+async def test_a_go_server_understands_both_our_calls(kubelet_dir):
     """It can name the service that it lacks only after accepting the request's headers."""
     async with World() as world:
-        registering = asyncio.create_task(stay_registered(world.agent, Sockets(root, 1.0)))
+        registering = asyncio.create_task(stay_registered(world.agent, Sockets(kubelet_dir, 1.0)))
         await until(lambda: "unknown service v1beta1.Registration" in (world.status.blocked or ""))
         registering.cancel()
         await asyncio.wait([registering])
     with pytest.raises(KubeletAway) as failure:
-        await KubeletLister(root).list("nvidia.com/pgpu")
+        await KubeletLister(kubelet_dir).list("nvidia.com/pgpu")
     assert failure.value.__cause__.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
-async def test_the_authority_is_localhost_and_a_go_client_is_understood(root):
+async def test_the_authority_is_localhost_and_a_go_client_is_understood(kubelet_dir):
     """A kubelet that never answers Register leaves the plugin's socket open to another caller."""
-    heard, sockets = bytearray(), Sockets(root, 1.0)
+    heard, sockets = bytearray(), Sockets(kubelet_dir, 1.0)
 
     async def listen(reader, writer):
         writer.write(bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]))  # An empty SETTINGS frame.
@@ -80,10 +65,10 @@ async def test_the_authority_is_localhost_and_a_go_client_is_understood(root):
     async with await asyncio.start_unix_server(listen, sockets.kubelet), World() as world:
         registering = asyncio.create_task(stay_registered(world.agent, sockets))
         await until(lambda: b"nvidia.com/pgpu" in heard)
-        (root / "plugin:0").symlink_to(sockets.own)
+        (kubelet_dir / "plugin:0").symlink_to(sockets.own)
         client = await asyncio.create_subprocess_exec(
             *(binaries.binary("etcdctl", "etcd"), "--endpoints=unix://plugin:0", "get", "key"),
-            cwd=root,
+            cwd=kubelet_dir,
             stderr=subprocess.PIPE,
         )
         _, complaint = await client.communicate()

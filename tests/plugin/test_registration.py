@@ -1,9 +1,7 @@
 """Registration over real sockets, with a kubelet whose every move the test makes."""
 
 import asyncio
-import tempfile
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import grpc
 import pytest
@@ -11,9 +9,10 @@ import pytest
 from extender.kubelet import deviceplugin_pb2 as pb
 from extender.kubelet import deviceplugin_pb2_grpc as rpc
 from extender.kubelet.channels import open_channel, unix_address
-from extender.lab import h100, wait_for
+from extender.lab import h100
 from extender.plugin.registration import stay_registered
 from extender.plugin.sockets import Sockets
+from tests.plugin.waiting import until
 from tests.plugin.world import World
 
 
@@ -50,13 +49,11 @@ class Kubelet(rpc.RegistrationServicer):
 
 
 @pytest.fixture
-async def kubelet():
-    with tempfile.TemporaryDirectory() as name:  # pytest's folders are too deep for a socket.
-        kubelet = Kubelet(Path(name))
-        kubelet.folder.mkdir()
-        await kubelet.start()
-        yield kubelet
-        await kubelet.stop()
+async def kubelet(kubelet_dir):
+    kubelet = Kubelet(kubelet_dir)
+    await kubelet.start()
+    yield kubelet
+    await kubelet.stop()
 
 
 @asynccontextmanager
@@ -71,15 +68,11 @@ async def plugin(kubelet, topology=None):
             await asyncio.wait([registering])
 
 
-async def until(condition, what):
-    await asyncio.to_thread(wait_for, condition, what, 30)
-
-
 async def registered(world, kubelet, times):
     def served():
         return len(kubelet.lists) >= times and world.status and not world.status.blocked
 
-    await until(served, f"registration {times}")
+    await until(served)
     assert [(device.ID, device.health) for device in kubelet.lists[-1]] == [
         (device, "Healthy") for device in "01234567"
     ]
@@ -89,7 +82,7 @@ async def registered(world, kubelet, times):
 async def test_the_node_is_closed_until_a_late_kubelet_has_the_devices(kubelet):
     await kubelet.stop()
     async with plugin(kubelet) as world:
-        await until(lambda: world.status and world.status.blocked, "the node to close")
+        await until(lambda: world.status and world.status.blocked)
         await kubelet.start()
         await registered(world, kubelet, 1)
 

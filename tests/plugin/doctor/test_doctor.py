@@ -1,8 +1,6 @@
 import json
 import socket
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -15,16 +13,15 @@ from tests.doubles.nvml import uuid_of
 
 
 class Node:
-    def __init__(self, folder, stack, monkeypatch):
+    def __init__(self, folder, kubelet_dir, stack, monkeypatch):
         self.folder, self._stack, self._monkeypatch = folder, stack, monkeypatch
-        self.kubelet = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.kubelet = kubelet_dir
         self.settings = {"state_dir": str(folder / "state"), "kubelet_dir": str(self.kubelet)}
         self.sockets = [
             self.serve(f"{n}/kubelet.sock") for n in ("device-plugins", "pod-resources")
         ]
 
     def serve(self, name):
-        (self.kubelet / name).parent.mkdir(exist_ok=True)
         server = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         server.bind(str(self.kubelet / name))
         server.listen()
@@ -55,9 +52,9 @@ class Node:
 
 
 @pytest.fixture
-def node(tmp_path, monkeypatch):
+def node(tmp_path, kubelet_dir, monkeypatch):
     with ExitStack() as stack:
-        yield Node(tmp_path, stack, monkeypatch)
+        yield Node(tmp_path, kubelet_dir, stack, monkeypatch)
 
 
 def test_a_sound_node_passes_with_its_board_drawn_and_nothing_changed(node):

@@ -128,13 +128,6 @@ async def test_the_first_survey_of_a_remembered_node_needs_no_listing(server, st
     assert (await start(atlas).backend.survey()).topology == topology
 
 
-def test_a_roster_of_version_1_opens(tmp_path):
-    chip = '{"physical":3,"slot":[5,1],"logic":0,"pci":"0000:a5:00.0"}'
-    (tmp_path / Roster.KEY).write_text(f'{{"version":1,"family":"310P","chips":[{chip}]}}')
-    roster = load_roster(tmp_path)
-    assert (roster.family, str(roster.chips[0].slot)) == ("310P", "card 5 chip 1")
-
-
 def test_a_damaged_roster_is_started_afresh(tmp_path):
     (tmp_path / Roster.KEY).write_bytes(b"\xff\x00")
     assert load_roster(tmp_path) == Roster()

@@ -6,12 +6,7 @@ import pytest
 
 from extender.plugin.backends.base import AwaitingResume, FabricAway, PartitionFault
 from extender.plugin.backends.fabric_manager import abi
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.01)
+from tests.plugin.waiting import until
 
 
 @pytest.mark.parametrize(
