@@ -3,9 +3,7 @@
 import json
 
 import pytest
-from typer.testing import CliRunner
 
-from extender.cli.main import build_app
 from extender.lab import manifests
 from extender.plugin.metrics import Metrics
 from extender.records.nodes import read_node
@@ -13,6 +11,7 @@ from extender.records.pods import read_pod
 from extender.serve.assembly import assemble
 from extender.serve.settings import ServeSettings
 from extender.web.gauges import FleetCollector
+from tests.cli.commands import fabricfit
 from tests.compat.frozen import FOLDER, frozen
 from tests.e2e.verbs import occupy
 
@@ -72,9 +71,8 @@ def run(lab, monkeypatch):
     monkeypatch.chdir(FOLDER)
 
     def run(line):
-        words = [*line.split(), "--output", "json"]
-        result = CliRunner().invoke(build_app(words), words, catch_exceptions=False)
-        return keys(json.loads(result.stdout))
+        exit_code = 1 if line.startswith("doctor") else 0  # It finds no kubelet here.
+        return keys(json.loads(fabricfit(*line.split(), "--output", "json", exit_code=exit_code)))
 
     return run
 

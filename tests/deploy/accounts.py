@@ -66,7 +66,7 @@ class GuardedPlane(ControlPlane):
         for manifest in rights + last:
             self.api.apply(manifest)
         wait_for(lambda: assignments_are_guarded(self.api), "the policies to take effect")
-        self._first_keys = self._stored_keys()
+        self.keep_what_exists()
 
 
 class Accounts:

@@ -11,6 +11,7 @@ import yaml
 
 from extender.lab import binaries, h100, pod
 from tests.doubles.pictured import gang_of, withholding
+from tests.e2e.verbs import occupy
 
 PROGRAMS = Path(sys.executable).parent
 
@@ -29,12 +30,6 @@ def output(lab, *arguments, **options):
 
 def document(lab, *arguments):
     return json.loads(output(lab, *arguments, "--output", "json"))
-
-
-def occupy(lab, node, *sets):
-    for devices in sets:
-        lab.create_pod(f"{node}-{devices}", len(devices))
-        lab.bind(f"{node}-{devices}", node, devices)
 
 
 @pytest.mark.report(40)

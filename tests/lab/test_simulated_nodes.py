@@ -1,22 +1,16 @@
 """The real plugin on the stand-in, and the examples of docs/lab.md."""
 
-import re
-from pathlib import Path
-
 from extender.lab import h100, is_valid_set
-
-EXAMPLES = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/lab.md").read_text(), re.DOTALL
-)
+from tests.deploy.manual import example
 
 
 def test_the_first_example_runs():
-    exec(EXAMPLES[0], {})
+    exec(example("lab.md", "with ControlPlane()"), {})
 
 
 def test_the_fault_example_runs(lab):
     lab.add_node("hgx-1")
-    exec(EXAMPLES[1], {"lab": lab})
+    exec(example("lab.md", "lab.proxy()"), {"lab": lab})
 
 
 def test_a_counting_node_can_be_adopted_restarted_and_rebooted(lab):

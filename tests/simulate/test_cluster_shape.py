@@ -1,13 +1,12 @@
 import csv
 
 import pytest
-from typer.testing import CliRunner
 
-from extender.cli.main import build_app
 from extender.core.node import Node
 from extender.records.boards import board_topology
 from extender.runtime.errors import UserError
 from extender.simulate.shape import like_cluster
+from tests.cli.commands import fabricfit
 
 
 def test_a_live_clusters_boards_and_withheld_chips_are_copied(lab, tmp_path):
@@ -17,10 +16,9 @@ def test_a_live_clusters_boards_and_withheld_chips_are_copied(lab, tmp_path):
     trace, placements = tmp_path / "trace.csv", tmp_path / "out.csv"
     trace.write_text("submit,duration,gpus\n0,60,8\n0,60,8\n0,60,4\n")
 
-    words = ["simulate", trace, "--kubeconfig", lab.kubeconfig, "--placements", placements]
-    result = CliRunner().invoke(build_app(words), list(map(str, words)), catch_exceptions=False)
+    said = fabricfit("simulate", trace, "--kubeconfig", lab.kubeconfig, "--placements", placements)
 
-    assert "2 nodes with 15 GPUs" in result.stdout
+    assert "2 nodes with 15 GPUs" in said
     with placements.open() as file:
         rows = list(csv.DictReader(file))
     assert [(row["node"], float(row["start"])) for row in rows] == [

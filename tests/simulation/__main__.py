@@ -26,15 +26,14 @@ def _arguments():
 
 
 def main():
-    given, tally, steps, seconds, failures = _arguments(), Counter(), 0, 0.0, 0
+    given, tally = _arguments(), Counter()
+    steps = seconds = failures = 0
     for seed in range(given.seed, given.seed + given.histories):
         history = History(seed, given.steps, given.only).play(print if given.trace else None)
         journal = history.journal
-        tally, steps, seconds = (
-            tally + journal.tally,
-            steps + journal.steps,
-            seconds + history.seconds,
-        )
+        tally += journal.tally
+        steps += journal.steps
+        seconds += history.seconds
         failures += history.failure is not None
         passed = f"Seed {seed} passes: {journal.steps} steps, digest {journal.digest:08x}"
         print(history.report() if history.failure else passed, flush=True)
