@@ -13,16 +13,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle
 from string import ascii_uppercase, digits
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from extender.cli.options import plain, printable
+from extender.cli.options import first_few, plain, printable
+from extender.core.account import NO_LAYOUT, Account
 from extender.core.board import Board, bits, union
 from extender.core.layout import Layout
+from extender.core.picture.census import shape_of
 from extender.core.picture.groups import Group, arrange
+from extender.core.picture.nodes import tenants
 
 FREE, WITHHELD, HELD = "·", "x", "h"
 FREE_STYLE, USED_STYLE, WITHHELD_STYLE, HELD_STYLE = "green", "blue", "bold red", "magenta"
@@ -49,6 +52,15 @@ class NodeDrawing:
     withheld: Mapping[str, str] = field(default_factory=dict)  # Device id to reason.
     held: Mapping[str, Iterable[str]] = field(default_factory=dict)  # For whom, to device ids.
     offered: Board | None = None  # The sets that a new pod may get, if not the whole table.
+
+    @classmethod
+    def of(cls, account: Account) -> Self:
+        owners = {tenant.title: tenant.devices for tenant in tenants(account)}
+        held: dict[str, list[str]] = {}
+        for hold in account.holds:
+            held.setdefault(f"{hold.holder} ({hold.why})", []).extend(hold.devices)
+        offered = NO_LAYOUT.board if shape_of(account).closure else account.host.board
+        return cls(account.layout, owners, account.withheld_reasons, held, offered)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         entries = list(self._entries())
@@ -122,8 +134,7 @@ class NodeDrawing:
             sets = [f"({' '.join(labels[p] for p in bits(mask))})" for mask in masks]
             if size == self.layout.board.width:
                 sets = ["the whole node"]
-            more = f" and {len(sets) - _SETS_LISTED} more" if len(sets) > _SETS_LISTED else ""
-            yield Text(f"also free as {size}: {' '.join(sets[:_SETS_LISTED])}{more}", FREE_STYLE)
+            yield Text(f"also free as {size}: {first_few(sets, _SETS_LISTED, ' ')}", FREE_STYLE)
 
 
 def short_labels(layout: Layout) -> list[str]:

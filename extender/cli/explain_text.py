@@ -7,7 +7,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from extender.cli.options import plain
-from extender.cli.status_text import heading, indented, node_text, table, tenant_text
+from extender.cli.sections import heading, indented, table
+from extender.cli.status_text import node_text
 from extender.core.explanation.pods import Explanation
 from extender.core.explanation.sets import NearSet
 from extender.core.ledger import Ledger
@@ -83,7 +84,7 @@ def _obstacles(near: NearSet) -> Iterator[str]:
         yield f"held for {hold.holder} ({hold.why})"
     for pod in near.pods:
         movable = ", movable" if pod.movable else ""
-        yield f"{tenant_text(pod)} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
+        yield f"{pod.title} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
 
 
 def _tallies(told: Explanation) -> Iterator[RenderableType]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -75,6 +75,11 @@ def printable(text: str) -> str:
 def plain(text: str, style: str = "") -> Text:
     """Text from the cluster, safe to put in anything that rich draws."""
     return Text(printable(text), style)
+
+
+def first_few(words: Sequence[str], most: int, separator: str) -> str:
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return separator.join(words[:most]) + more
 
 
 def _json_character(character: str) -> str:

@@ -1,26 +1,19 @@
 """The fleet's picture, laid out for a terminal."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from rich.console import RenderableType
-from rich.padding import Padding
-from rich.table import Column, Table
 from rich.text import Text
 
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
-from extender.core.account import NO_LAYOUT, Account
+from extender.cli.sections import heading, indented, table
+from extender.core.account import Account
 from extender.core.explanation.remedies import listed
 from extender.core.picture.census import DeviceState, DomainPicture
 from extender.core.picture.fleet import Listing, NodeCounts, Picture
-from extender.core.picture.nodes import (
-    HoldPicture,
-    NodePicture,
-    RestrictionPicture,
-    Tenant,
-    node_picture,
-)
+from extender.core.picture.nodes import HoldPicture, NodePicture, RestrictionPicture, node_picture
 from extender.core.picture.supply import SizeSupply, Supply, counted
 from extender.core.picture.waits import GangPicture, WaitingPod
 from extender.core.units import format_duration
@@ -71,34 +64,7 @@ def node_text(account: Account, now: float) -> Iterator[RenderableType]:
     for number, reason in node.unavailable.items():
         yield indented(plain(f"partition {number} is unavailable: {reason}", "yellow"))
     if node.devices:
-        owners = {tenant_text(tenant): tenant.devices for tenant in node.pods}
-        held: dict[str, list[str]] = {}
-        for hold in node.holds:
-            held.setdefault(f"{hold.holder} ({hold.why})", []).extend(hold.devices)
-        offered = account.host.board if node.closed is None else NO_LAYOUT.board
-        yield indented(NodeDrawing(account.layout, owners, account.withheld_reasons, held, offered))
-
-
-def tenant_text(tenant: Tenant) -> str:
-    return tenant.pod if tenant.stage == "bound" else f"{tenant.pod} ({tenant.stage})"
-
-
-def heading(title: str, shown: int = 0, total: int = 0) -> Text:
-    count = f" ({shown:,} of {total:,})" if shown < total else f" ({total:,})" if total else ""
-    return Text.assemble("\n", (title, "bold underline"), count)
-
-
-def indented(part: RenderableType) -> Padding:
-    return Padding(part, (0, 0, 0, 2), expand=False)
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Padding:
-    """With no headers it is a plain grid. Long cells fold, so that no name is cut short."""
-    columns = (Column(header, overflow="fold") for header in headers)
-    grid = Table(*columns, box=None, pad_edge=False, show_header=any(headers), header_style="dim")
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else plain(str(cell)) for cell in row))
-    return indented(grid)
+        yield indented(NodeDrawing.of(account))
 
 
 def _node_counts(counts: NodeCounts) -> Text:

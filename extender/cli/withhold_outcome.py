@@ -1,8 +1,10 @@
 """What one edit of the withhold annotation did to a node, in words and as JSON."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from extender.cli.drawing import NodeDrawing
+from extender.cli.options import first_few
 from extender.core.account import Account
 from extender.core.layout import Partition
 from extender.records import withhold as annotation
@@ -41,8 +43,7 @@ class Outcome:
             yield from self._about(chip, f"{chip} on {node}")
         for verb, sets in (("lost", self._lost()), ("regained", self._regained())):
             if sets:
-                more = f" and {len(sets) - _SETS_NAMED} more" if len(sets) > _SETS_NAMED else ""
-                yield f"Sets {verb}: {', '.join(map(self._title, sets[:_SETS_NAMED]))}{more}."
+                yield f"Sets {verb}: {first_few([*map(self._title, sets)], _SETS_NAMED, ', ')}."
         if room := [f"size {size} from {old} to {new}" for size, old, new in self._room()]:
             yield f"Pods that the empty node can take: {', '.join(room)}."
         if self._account.closed:
@@ -67,10 +68,7 @@ class Outcome:
         }
 
     def drawing(self) -> NodeDrawing:
-        account, ids = self._account, self._layout.ids
-        owners = {self._pod_name(uid): ids(mask) for uid, mask in account.owners.items()}
-        held = {hold.holder: hold.devices for hold in account.holds}
-        return NodeDrawing(self._layout, owners, self._after.withheld, held, account.host.board)
+        return replace(NodeDrawing.of(self._account), withheld=self._after.withheld)
 
     def _about(self, chip: str, title: str) -> Iterator[str]:
         was, now = self._before.typed.get(chip), self._after.typed.get(chip)

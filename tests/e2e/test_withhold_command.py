@@ -6,20 +6,16 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from typer.testing import CliRunner
 
-from extender.cli.main import build_app
 from extender.runtime.errors import UserError
+from tests.cli import commands
 from tests.doubles.npu_smi import AscendServer
 
 WITHHOLD, STATUS = "fabricfit.io/withhold", "fabricfit.io/status"
 
 
 def fabricfit(lab, *arguments, kubeconfig=None):
-    arguments = [*arguments, "--kubeconfig", str(kubeconfig or lab.kubeconfig)]
-    result = CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return commands.fabricfit(*arguments, "--kubeconfig", kubeconfig or lab.kubeconfig)
 
 
 def as_json(lab, *arguments):
@@ -55,6 +51,19 @@ def test_withhold_and_release_name_the_sets_and_the_pod_and_leave_events(lab):
     assert not as_json(lab, "release", "hgx-1", "3")["changed"]
     assert typed(lab) is None
     assert acts(lab) == ["OperatorReleased", "OperatorWithheld"]
+
+
+def test_the_drawing_calls_no_set_free_that_a_new_pod_could_not_get(lab):
+    hold = {"for": "gang g", "why": "gang", "deadline": "2100-01-01T00:00:00Z"}
+    holds = [hold | {"key": pair, "devices": list(pair)} for pair in ("01", "23")]
+    lab.add_node("hgx-1", annotations={"fabricfit.io/hold": {"version": 1, "holds": holds}})
+
+    said = fabricfit(lab, "withhold", "hgx-1", "7")
+    assert "0,1,2,3  held for gang g" in said
+    assert said.count("2 free") == 1
+
+    lab.annotate_node("hgx-1", {STATUS: {"version": 1, "blocked": "the kubelet is away"}})
+    assert "free" not in fabricfit(lab, "release", "hgx-1", "7")
 
 
 def test_release_reopens_a_node_that_an_unmatched_entry_blocks(lab):

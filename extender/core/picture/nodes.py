@@ -20,6 +20,10 @@ class Tenant:
     priority: int = 0
     movable: bool = False
 
+    @property
+    def title(self) -> str:
+        return self.pod if self.stage == "bound" else f"{self.pod} ({self.stage})"
+
 
 @dataclass(frozen=True, slots=True)
 class HoldPicture:
