@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from extender.core.picture.supply import counted
 from extender.core.units import format_duration
 from extender.simulate.score import Score
 from extender.simulate.shape import Machine
@@ -28,8 +29,8 @@ class Comparison:
 
     def headline(self) -> str:
         return (
-            f"{self.trace.name}: {len(self.trace.tasks):,} jobs "
-            f"on {len(self.machines):,} nodes with {self.gpus:,} GPUs"
+            f"{self.trace.name}: {counted(len(self.trace.tasks), 'job')} "
+            f"on {counted(len(self.machines), 'node')} with {counted(self.gpus, 'GPU')}"
         )
 
     def notes(self) -> list[str]:

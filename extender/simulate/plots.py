@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from math import floor, log10
+from math import ceil, floor, log10
 
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8c8c8c")
 """Okabe and Ito's palette, which colour-blind readers can tell apart."""
@@ -10,6 +10,7 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8
 _WIDTH, _HEIGHT = 860, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 80, 30, 12, 46
 _BAR, _BAR_LABEL, _BAR_VALUE = 28, 190, 90
+_NEGLIGIBLE = 1e-9
 
 
 def colour(index: int) -> str:
@@ -58,10 +59,10 @@ def lines(title: str, unit: str, curves: Mapping[str, Sequence[tuple[float, floa
 
 def _ticks(highest: float) -> list[float]:
     """Round numbers from 0 to at least the highest."""
-    highest = highest or 1
+    highest = highest if highest > _NEGLIGIBLE else 1
     magnitude = 10.0 ** floor(log10(highest))
     step = next(part * magnitude for part in (0.2, 0.5, 1, 2) if highest <= 7 * part * magnitude)
-    return [index * step for index in range(int(-(-highest // step)) + 1)]
+    return [index * step for index in range(ceil(highest / step) + 1)]
 
 
 def _text(x: float, y: float, words: str, anchor: str) -> str:

@@ -5,20 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from extender.cli.main import build_app
 from extender.runtime.errors import UserError
 from extender.simulate.peers import POLICIES
+from tests.cli.commands import fabricfit
 
 SHARED = Path(__file__).parents[3] / "shared"
 
 
 def simulate(*arguments):
-    words = ["simulate", *map(str, arguments)]
-    result = CliRunner().invoke(build_app(words), words, catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return fabricfit("simulate", *arguments)
 
 
 @pytest.fixture
@@ -30,7 +26,7 @@ def trace(tmp_path):
 
 def test_it_compares_every_policy_and_says_what_it_left_out(trace):
     text = simulate(trace, "--nodes", 1)
-    assert "<i>[red]jobs.csv: 2 jobs on 1 nodes" in text
+    assert "<i>[red]jobs.csv: 2 jobs on 1 node with 8 GPUs" in text
     assert all(policy in text for policy in POLICIES)
     assert "larger than a node's largest set of 8: 1" in text
 
@@ -50,6 +46,13 @@ def test_the_report_has_plots_needs_no_other_file_and_keeps_names_as_text(trace,
     assert page.count("<polyline") == len(POLICIES)
     assert "&lt;i&gt;[red]jobs.csv" in page
     assert not any(word in page for word in ("<i>", "<script", "http", "src="))
+
+
+@pytest.mark.parametrize("duration", ["0", "1e-320"])
+def test_a_replay_that_takes_no_time_still_gets_its_plots(trace, tmp_path, duration):
+    trace.write_text(f"submit,duration,gpus\n0,{duration},8\n0,{duration},8\n")
+    simulate(trace, "--nodes", 1, "--report", tmp_path / "report.html")
+    assert "<polyline" in (tmp_path / "report.html").read_text()
 
 
 def test_a_topology_file_serves_as_the_board(trace, tmp_path):
