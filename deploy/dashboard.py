@@ -1,7 +1,6 @@
 """The Grafana dashboard. Every extender reports the whole fleet, so gauges take the maximum."""
 
 from collections.abc import Iterator
-from itertools import count
 from typing import NamedTuple
 
 from extender.lab.api import Json
@@ -153,7 +152,7 @@ def _panels() -> list[Json]:
         position = {"x": 0, "y": top, "w": _GRID_WIDTH, "h": 1}
         panels.append({"type": "row", "title": title, "gridPos": position})
         panels += _place(row, "timeseries", top + 1, width=8, height=8)
-    return [{"id": number, **panel} for number, panel in zip(count(1), panels)]
+    return [{"id": number, **panel} for number, panel in enumerate(panels, 1)]
 
 
 def dashboard() -> Json:

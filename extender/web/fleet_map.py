@@ -22,7 +22,7 @@ def fleet_map(census: Census) -> bytes:
     return orjson.dumps(
         {
             "name": list(drawn),
-            "domain": [census.domain_of[name] for name in drawn],
+            "domain": [census.accounts[name].node.domain for name in drawn],
             "shape": [numbers[shape] for shape in drawn.values()],
             "shapes": [drawing(shape) for shape in numbers],
         }

@@ -12,10 +12,11 @@ from extender.core.picture.census import Census
 from extender.core.picture.fleet import node_counts
 from extender.core.picture.supply import SizeSupply, Supply, supplies
 from extender.core.picture.waits import waiting_gangs
+from extender.core.room.sites import Why
 from extender.runtime.loops import Clock
 
 OTHER = "other"
-_WHYS = ("preemption", "lookahead", "starvation", "gang", "defrag", "composing")
+_WHYS = (*Why, "gang", "composing")
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
 
 _Samples = Iterable[tuple[Sequence[str], float]]

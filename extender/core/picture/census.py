@@ -125,7 +125,6 @@ class Census:
         self.revision = -1
         self.accounts: dict[str, Account] = {}
         self.shapes: dict[str, Shape] = {}  # By node.
-        self.domain_of: dict[str, str | None] = {}
         self.by_resource: dict[str, dict[Shape, int]] = {}
         self.closed: Counter[Closure] = Counter()
         self.domains: dict[str, DomainPicture] = {}
@@ -134,21 +133,18 @@ class Census:
         """With `most`, recount no more nodes than that; `revision` says whether it sufficed."""
         if self.revision == ledger.revision:
             return self
-        counted, current = self.accounts, ledger.accounts
-        for name in counted.keys() - current.keys():
-            del counted[name]
-            self._count(self.shapes.pop(name), self.domain_of.pop(name), -1)
+        known, current = self.accounts, ledger.accounts
+        for name in known.keys() - current.keys():
+            self._count(self.shapes.pop(name), known.pop(name).node.domain, -1)
         # The ledger replaces an account whenever anything in it changes.
-        changed = [name for name, each in current.items() if counted.get(name) is not each]
+        changed = [name for name, each in current.items() if known.get(name) is not each]
         if most is None or len(changed) <= most:
             self.revision = ledger.revision
         for name in changed[:most]:
-            account = counted[name] = current[name]
-            shape, domain = shape_of(account), account.node.domain
-            if name in self.shapes:
-                self._count(self.shapes[name], self.domain_of[name], -1)
-            self.shapes[name], self.domain_of[name] = shape, domain
-            self._count(shape, domain, 1)
+            if name in known:
+                self._count(self.shapes[name], known[name].node.domain, -1)
+            known[name], self.shapes[name] = current[name], shape_of(current[name])
+            self._count(self.shapes[name], known[name].node.domain, 1)
         return self
 
     def _count(self, shape: Shape, domain: str | None, change: int) -> None:

@@ -45,9 +45,7 @@ def _with_the_stock_scheduler(lab: Lab, settings: Json) -> Iterator[str | Outcom
 
 def _with_fabricfit(lab: Lab, settings: Json) -> Iterator[str | Outcome]:
     yield "The same nodes now run fabricfit's plugin, and kube-scheduler calls its extender."
-    nodes = [lab.start_node(name, topology, wait=False) for name, topology in NODES.items()]
-    for node in nodes:
-        node.plugin.wait_ready()
+    lab.start_nodes(len(NODES))
     lab.start_fabricfit(settings)
     lab.create_pod("odd-size", 3)
     reason = first_sentence(lab.wait_refused("odd-size", "3-GPU"))
