@@ -29,7 +29,7 @@ DeviceId = Annotated[str, StringConstraints(min_length=1, max_length=128, strip_
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Moment = Annotated[
     AwareDatetime,
-    Field(ge=datetime(2, 1, 1, tzinfo=UTC), le=datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)),
+    Field(ge=datetime(1, 1, 1, tzinfo=UTC), le=datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)),
 ]
 
 

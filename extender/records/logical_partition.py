@@ -6,9 +6,7 @@ these few nodes can be listed.
 
 from enum import Enum
 
-from pydantic import AwareDatetime
-
-from extender.records.base import Record, Whole
+from extender.records.base import Moment, Record, Whole
 
 
 class Phase(Enum):
@@ -26,7 +24,7 @@ class LogicalPartition(Record):
     gang: str
     nodes: Whole  # How many have this record, unless a crash came between them.
     phase: Phase
-    since: AwareDatetime  # When the phase began.
+    since: Moment  # When the phase began.
     instance: str
     home: dict[Whole, str]  # The partition that each GPU was in, by deviceInstance.
-    sent: AwareDatetime | None = None  # When the instance was last sent a change.
+    sent: Moment | None = None  # When the instance was last sent a change.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from pydantic import Field
@@ -63,16 +64,7 @@ def read_marks(annotations: Mapping[str, str]) -> tuple[Mark, ...]:
 def write_marks(marks: Sequence[Mark]) -> dict[str, str | None]:
     """The annotations that store these marks. None removes an annotation that would be empty."""
     holds = tuple(
-        HoldEntry.model_validate(
-            {
-                "devices": mark.devices,
-                "for": mark.holder,
-                "key": mark.key,
-                "why": mark.why,
-                "deadline": _moment(mark.deadline),
-                "priority": mark.priority,
-            }
-        )
+        HoldEntry.model_validate({**asdict(mark), "deadline": _moment(mark.deadline)})
         for mark in marks
         if isinstance(mark, Hold)
     )

@@ -3,15 +3,13 @@
 It is the command's only memory, which limits its rate and keeps it from moving a pod again.
 """
 
-from pydantic import AwareDatetime
-
-from extender.records.base import Part, Record
+from extender.records.base import Moment, Part, Record
 from extender.records.topology import DeviceSet
 
 
 class MoveEntry(Part):
     owner: str  # The controller's UID, which the pod's replacement shares.
-    at: AwareDatetime
+    at: Moment
     node: str  # Where the replacement was to land.
     devices: DeviceSet
 

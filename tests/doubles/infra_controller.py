@@ -269,11 +269,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.command, self.path, self.headers.get("Authorization"), json.loads(sent or "null")
         )
         kind = "application/json" if text.startswith(("{", "[")) else "text/plain"
+        body = text.encode()
         self.send_response(status)
-        for key, value in {**headers, "Content-Type": kind, "Content-Length": len(text)}.items():
+        for key, value in {**headers, "Content-Type": kind, "Content-Length": len(body)}.items():
             self.send_header(key, str(value))
         self.end_headers()
-        self.wfile.write(text.encode())
+        self.wfile.write(body)
 
     do_GET = do_POST = do_PATCH = do_DELETE = _serve  # noqa: N815
 

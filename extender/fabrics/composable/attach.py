@@ -3,7 +3,6 @@
 import logging
 from functools import partial
 
-from extender.core.ledger import Ledger
 from extender.fabrics.composable.growing import Grower
 from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
@@ -11,7 +10,8 @@ from extender.fabrics.composable.marking import Marker
 from extender.fabrics.composable.reporting import Reporter
 from extender.fabrics.composable.returning import Returner
 from extender.fabrics.composable.settings import ComposableSettings
-from extender.fabrics.composable.verdicts import is_composable
+from extender.fabrics.composable.verdicts import SOURCE
+from extender.fabrics.marks import lift_restrictions
 from extender.scheduler.state import Extender
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def attach(extender: Extender, settings: ComposableSettings) -> None:
     if not settings.enabled:
-        extender.duties.append(partial(_lift_restrictions, extender.ledger))
+        extender.duties.append(partial(lift_restrictions, extender.ledger, SOURCE))
         return
     hosts, inventory = Hosts(extender), Inventory(extender)
     extender.nodes = hosts
@@ -48,10 +48,3 @@ def attach(extender: Extender, settings: ComposableSettings) -> None:
         returner = Returner(*parts)
         grower.on_failure = returner.hurry
         extender.every(1.0, returner.give_back, on_change=0.2)
-
-
-async def _lift_restrictions(ledger: Ledger) -> None:
-    """Nobody else would, now that this part is off."""
-    for node in sorted(ledger.marked):
-        for restriction in filter(is_composable, ledger.accounts[node].restrictions):
-            ledger.unmark(node, restriction)

@@ -7,7 +7,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.objects import Request
 from extender.fabrics.composable.verdicts import HEALTH, device_of, is_composable
-from extender.kube.api import PODS, Api, pod_path
+from extender.kube.api import PODS, UNFINISHED, Api, pod_path
 from extender.records.base import Json
 from extender.records.eligibility import Eligibility
 from extender.records.footprints import Footprint, read_amounts, read_footprint, total
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 
 async def pods_on(api: Api, node: str) -> list[Json]:
     """The node's unfinished pods, GPU or not, straight from the API server."""
-    fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
+    fields = f"spec.nodeName={node},{UNFINISHED}"
     return [obj async for obj in api.items(PODS, {"fieldSelector": fields})]
 
 

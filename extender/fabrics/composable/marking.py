@@ -10,6 +10,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.composable.verdicts import JUDGED, TRANSIT, UNSURE, Case, is_composable
+from extender.fabrics.marks import replace_marks
 from extender.scheduler.state import Extender
 
 COMPOSING = "composing"
@@ -65,12 +66,8 @@ class Marker:
             patience=self._settings.deadline,
             now=self._extender.clock(),
         ).verdict()
-        for restriction in last.values():
-            if restriction.source in JUDGED and restriction not in wanted:
-                self._ledger.unmark(node, restriction)
-        for restriction in wanted:
-            if restriction not in last.values():
-                self._ledger.mark(node, restriction)
+        judged = [each for each in last.values() if each.source in JUDGED]
+        replace_marks(self._ledger, node, judged, wanted)
 
     def _hold(self, account: Account) -> None:
         node, now = account.node.name, self._extender.clock()
@@ -83,12 +80,7 @@ class Marker:
             and request.growth.deadline.timestamp() > now
             and (pod := self._ledger.pending.get(request.growth.uid))
         ]
-        for hold in present:
-            if hold not in wanted:
-                self._ledger.unmark(node, hold)
-        for hold in wanted:
-            if hold not in present:
-                self._ledger.mark(node, hold)
+        replace_marks(self._ledger, node, present, wanted)
 
 
 def _hold_for(account: Account, pod: Pod, deadline: float) -> Hold:

@@ -4,9 +4,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from pydantic import AwareDatetime
-
-from extender.records.base import BadRecord, Json, Record, read_time, read_version, write_time
+from extender.records.base import (
+    BadRecord,
+    Json,
+    Moment,
+    Record,
+    read_time,
+    read_version,
+    write_time,
+)
 from extender.runtime.errors import clipped
 
 GROUP = "cro.hpsys.ibm.ie.com"
@@ -30,7 +36,7 @@ class Growth(Record):
 
     uid: str
     pod: str
-    deadline: AwareDatetime
+    deadline: Moment
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

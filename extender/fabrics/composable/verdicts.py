@@ -8,6 +8,8 @@ from enum import Enum
 from extender.core.layout import Layout
 from extender.core.marks import Restriction
 from extender.fabrics.composable.objects import ONLINE, Resource
+from extender.fabrics.marks import is_from
+from extender.records.base import MOST_DEVICES
 from extender.runtime.errors import clipped
 
 SOURCE = "composable"
@@ -51,7 +53,7 @@ class Health(Enum):
 
 
 def is_composable(restriction: Restriction) -> bool:
-    return restriction.source.partition(":")[0] == SOURCE
+    return is_from(SOURCE, restriction)
 
 
 def device_of(layout: Layout, resource: Resource) -> str:
@@ -77,7 +79,7 @@ class Case:
     now: float
 
     def verdict(self) -> list[Restriction]:
-        named = {device_of(self.layout, resource): resource for resource in self.resources}
+        named = self._named()
         unnamed = {device.id for device in self.layout.devices} - named.keys()
         unclaimed = self._unclaimed(unnamed)
         found = [
@@ -91,6 +93,14 @@ class Case:
             for source, reasons, deadline in found
             if reasons
         ]
+
+    def _named(self) -> dict[str, Resource]:
+        """By device. Of those that the node lacks, only as many as its record has room for."""
+        named = {device_of(self.layout, resource): resource for resource in self.resources}
+        lacking = [device for device in named if not self.layout.mask([device])]
+        for device in lacking[MOST_DEVICES:]:
+            del named[device]
+        return named
 
     def _unhealthy(self, named: Mapping[str, Resource]) -> dict[str, str]:
         reasons, before = {}, self._withheld_by(HEALTH)

@@ -1,6 +1,8 @@
+"""Joins NVLink logical partitions to the extender."""
+
 from functools import partial
 
-from extender.core.ledger import Ledger
+from extender.fabrics.marks import lift_restrictions
 from extender.fabrics.nvlink.closing import SOURCE
 from extender.fabrics.nvlink.fabric import NvlinkFabric
 from extender.fabrics.nvlink.settings import NvlinkSettings
@@ -11,18 +13,11 @@ from extender.scheduler.state import Extender
 
 def attach(extender: Extender, settings: NvlinkSettings) -> None:
     if settings.url is None:
-        extender.duties.append(partial(_reopen_nodes, extender.ledger))
+        # A node in a gang's partition has the gang as its source, and stays closed.
+        extender.duties.append(partial(lift_restrictions, extender.ledger, SOURCE))
         return
     fabric = NvlinkFabric(extender, settings)
     if isinstance(extender.gang_gate, Coordinator):
         extender.gang_gate.planner.fabric = fabric
     elif settings.gang_partitions:
         raise UserError("nvlink.gang_partitions needs gangs; set gangs.enabled, or turn it off")
-
-
-async def _reopen_nodes(ledger: Ledger) -> None:
-    """Nobody else would, now that this part is off. A node in a gang's partition stays closed."""
-    for node in sorted(ledger.marked):
-        for restriction in ledger.accounts[node].restrictions:
-            if restriction.source == SOURCE:
-                ledger.unmark(node, restriction)

@@ -1,10 +1,10 @@
 """The infra controller's REST API."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
-from itertools import count
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -13,16 +13,16 @@ import orjson
 from prometheus_client import Counter
 from pydantic import ValidationError
 
-from extender.fabrics.nvlink.objects import Instance, Interface, Partition
+from extender.fabrics.nvlink.objects import Instance, Interface, Partition, Row
 from extender.fabrics.nvlink.settings import NvlinkSettings
-from extender.records.base import Json, Part
+from extender.records.base import Json
 from extender.runtime.errors import UserError, clipped, describe
 from extender.runtime.files import read_bytes
 from extender.runtime.loops import Transient
 from extender.scheduler.leadership import NOT_LEADING
 from extender.scheduler.state import Extender
 
-PartT = TypeVar("PartT", bound=Part)
+RowT = TypeVar("RowT", bound=Row)
 Query = Mapping[str, str | int | Sequence[str]]
 
 _PAGE = 100
@@ -59,8 +59,10 @@ class Controller:
         settings = self._settings
         org, name = quote(settings.org, safe=""), quote(settings.api_name, safe="")
         base = f"{str(settings.url).rstrip('/')}/v2/org/{org}/{name}/"
+        # The library's own timeout is for each read, which a reply that trickles never reaches.
+        connecting = httpx.Timeout(None, connect=settings.request_timeout / 2)
         async with httpx.AsyncClient(
-            base_url=base, verify=self._trust, timeout=settings.request_timeout, trust_env=False
+            base_url=base, verify=self._trust, timeout=connecting, trust_env=False
         ) as self._http:
             yield
 
@@ -90,10 +92,12 @@ class Controller:
         path = f"instance/{quote(instance, safe='')}"
         await self._call("PATCH", path, body={"nvLinkInterfaces": interfaces})
 
-    async def _list(self, path: str, kind: type[PartT], query: Query) -> list[PartT]:
+    async def _list(self, path: str, kind: type[RowT], query: Query) -> list[RowT]:
         query = {**query, "siteId": self._settings.site, "orderBy": "CREATED_ASC"}
-        found: list[PartT] = []
-        for number in count(1):
+        found: list[RowT] = []
+        seen: set[str] = set()
+        number = 1
+        while True:
             paged = {**query, "pageNumber": number, "pageSize": _PAGE}
             reply = await self._call("GET", path, query=paged)
             try:
@@ -101,12 +105,14 @@ class Controller:
                 total = int(orjson.loads(reply.headers["X-Pagination"])["total"])
             except (ValueError, KeyError, TypeError) as error:
                 why = describe(error) if isinstance(error, ValidationError) else repr(error)
-                message = f"the infra controller's {path} list is unreadable: {clipped(why, 200)}"
-                raise ControllerError(0, f"{message}; check nvlink.url") from error
+                raise _unreadable(path, why) from error
             found += page
-            if not page or len(found) >= total:
-                break
-        return found
+            if len(found) >= total:
+                return found
+            if seen.issuperset(row.id for row in page):
+                raise _unreadable(path, f"it states {total} rows, but page {number} adds none")
+            seen.update(row.id for row in page)
+            number += 1
 
     async def _call(
         self, method: str, path: str, *, query: Query | None = None, body: Json | None = None
@@ -118,8 +124,11 @@ class Controller:
             raise ControllerError(HTTPStatus.TOO_MANY_REQUESTS, "the infra controller is busy")
         headers = {"Authorization": f"Bearer {self._token()}"}
         try:
-            reply = await self._http.request(method, path, params=query, json=body, headers=headers)
-        except httpx.HTTPError as error:
+            async with asyncio.timeout(self._settings.request_timeout):
+                reply = await self._http.request(
+                    method, path, params=query, json=body, headers=headers
+                )
+        except (httpx.HTTPError, TimeoutError) as error:
             self._requests.labels(method, "none").inc()
             message = f"no answer from the infra controller: {str(error) or 'timed out'}"
             sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
@@ -150,6 +159,11 @@ def _trust(settings: NvlinkSettings) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=settings.ca_file)
     except OSError as error:
         raise UserError(f"nvlink.ca_file is not a PEM certificate: {error}") from error
+
+
+def _unreadable(path: str, why: str) -> ControllerError:
+    message = f"the infra controller's {path} list is unreadable: {clipped(why, 200)}"
+    return ControllerError(0, f"{message}; check nvlink.url")
 
 
 def _complaint(reply: httpx.Response) -> str:

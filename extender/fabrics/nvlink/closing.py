@@ -5,6 +5,7 @@ from extender.core.board import union
 from extender.core.gangs.holds import GangHold, gang_of
 from extender.core.ledger import Ledger
 from extender.core.marks import Restriction, gang_key
+from extender.fabrics.marks import replace_marks
 from extender.fabrics.nvlink.survey import Survey
 from extender.fabrics.nvlink.tenancies import Register, Tenancy
 from extender.records.logical_partition import Phase
@@ -12,7 +13,7 @@ from extender.records.logical_partition import Phase
 SOURCE = "nvlink"
 
 
-def is_ours(restriction: Restriction) -> bool:
+def _is_ours(restriction: Restriction) -> bool:
     return restriction.source == SOURCE or restriction.source.startswith(gang_key(""))
 
 
@@ -22,13 +23,8 @@ def close_nodes(ledger: Ledger, survey: Survey, register: Register) -> None:
         return
     wanted = _wanted(ledger, survey, register)
     for node in sorted((wanted.keys() | ledger.marked) & ledger.accounts.keys()):
-        present = [each for each in ledger.accounts[node].restrictions if is_ours(each)]
-        for restriction in present:
-            if restriction not in wanted.get(node, ()):
-                ledger.unmark(node, restriction)
-        for restriction in wanted.get(node, ()):
-            if restriction not in present:
-                ledger.mark(node, restriction)
+        present = [each for each in ledger.accounts[node].restrictions if _is_ours(each)]
+        replace_marks(ledger, node, present, wanted.get(node, ()))
 
 
 def changing_nodes(ledger: Ledger, survey: Survey) -> list[str]:

@@ -2,43 +2,49 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
 
-from pydantic import AliasChoices, AwareDatetime, Field
+from pydantic import AliasChoices, Field, StringConstraints
 
-from extender.records.base import Part, write_time
+from extender.records.base import Moment, Part, Whole, write_time
 from extender.runtime.errors import clipped
 
 READY, DELETING, ERROR = "Ready", "Deleting", "Error"
 
+Id = Annotated[str, StringConstraints(min_length=1, max_length=128)]
+"""Ids go into URLs and into a node's record."""
 
-class Instance(Part):
-    id: str
+
+class Row(Part):
+    id: Id
+
+
+class Instance(Row):
     name: str
     status: str = ""
     labels: dict[str, str] = Field(default_factory=dict)
 
 
-class Partition(Part):
-    id: str
+class Partition(Row):
     name: str
     status: str
     description: str = ""
 
 
-class Interface(Part):
+class Interface(Row):
     """One GPU's membership of a logical partition."""
 
-    id: str
-    instance_id: str
+    instance_id: Id
     # The server spells it one way in full objects and the other in summaries.
-    partition: str = Field(
+    partition: Id = Field(
         validation_alias=AliasChoices("nvLinklogicalPartitionId", "nvLinkLogicalPartitionId")
     )
     domain: str | None = Field(default=None, validation_alias="nvLinkDomainId")
-    device_instance: int
+    device_instance: Whole
     status: str
-    created: AwareDatetime
-    updated: AwareDatetime
+    created: Moment
+    updated: Moment
 
     @property
     def since(self) -> float:
@@ -51,7 +57,7 @@ class Interface(Part):
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Wiring:
     """The interface that counts for each GPU of one instance."""
 
@@ -76,7 +82,7 @@ class Wiring:
         rows = (row for row in self.interfaces if row.status != READY)
         return min(rows, key=lambda row: (row.status != ERROR, row.since), default=None)
 
-    @property
+    @cached_property
     def link(self) -> str | None:
         """Equal for instances that NVLink joins: a partition can span racks that it does not."""
         links = {(row.partition, row.domain) for row in self.interfaces}

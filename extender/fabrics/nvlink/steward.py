@@ -4,13 +4,14 @@
         └──────────an error, the deadline, or the gang has gone──────────▲
 
 Every step starts from what the controller says now, so it can be cut short at any point and taken
-up by another process. A node's record is stored before its instance is changed.
+up by another process.
 """
 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
+from functools import partial
 from http import HTTPStatus
 
 from cachetools import TTLCache
@@ -18,7 +19,8 @@ from cachetools import TTLCache
 from extender.core.gangs.holds import gang_of
 from extender.core.units import format_duration
 from extender.fabrics.nvlink.client import Controller, ControllerError
-from extender.fabrics.nvlink.objects import DELETING, ERROR, READY
+from extender.fabrics.nvlink.objects import DELETING, ERROR, READY, Partition
+from extender.fabrics.nvlink.rewiring import Failure, Rewirer
 from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.fabrics.nvlink.survey import Survey
 from extender.fabrics.nvlink.tenancies import Lodger, Register, Tenancy
@@ -32,14 +34,6 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 8
 _MEMORY = 1 << 14
-
-
-class Failure(Exception):
-    """The partition cannot be made as planned. `nodes` are the ones to blame, if any."""
-
-    def __init__(self, message: str, nodes: Collection[str] = ()) -> None:
-        super().__init__(message)
-        self.nodes = nodes
 
 
 class Steward:
@@ -57,6 +51,7 @@ class Steward:
         self.pausing: TTLCache[str, bool] = TTLCache(_MEMORY, settings.slow_poll, clock)  # Gangs.
         self._extender, self._settings, self._controller = extender, settings, controller
         self._survey, self._register = survey, register
+        self._rewirer = Rewirer(extender, controller, survey, register, settings.request_timeout)
         self._outcomes = extender.metrics.counter(
             "nvlink_attachments", "Partitions begun for gangs, by outcome", "outcome"
         )
@@ -100,9 +95,7 @@ class Steward:
                 self._give_up(tenancy, failure)
         await self._store(tenancy)
         if tenancy.phase is Phase.RESTORING:
-            lodgers = list(tenancy.lodgers.values())
-            await self._survey.read([lodger.instance for lodger in lodgers])
-            await for_each(lodgers, lambda lodger: self._restore(tenancy, lodger), _AT_ONCE)
+            await self._restore(tenancy)
 
     async def _store(self, tenancy: Tenancy) -> None:
         async def store(lodger: Lodger) -> None:
@@ -125,9 +118,8 @@ class Steward:
         partition = tenancy.partition = tenancy.partition or await self._ready_partition(tenancy)
         if partition is None:
             return
-        lodgers = list(tenancy.lodgers.values())
-        await self._survey.read([lodger.instance for lodger in lodgers])
-        lags = {each.node: why for each in lodgers if (why := self._lag(each, partition))}
+        lodgers = await self._read_lodgers(tenancy)
+        lags = {each.node: why for each in lodgers if (why := self._rewirer.lag(each, partition))}
         if not lags:
             self._check_one_domain(lodgers)
             self._outcomes.labels("attached").inc()
@@ -141,12 +133,11 @@ class Steward:
             f"its nodes are joining NVLink logical partition {tenancy.name}; "
             f"{len(lodgers) - len(lags)} of {len(lodgers)} are Ready"
         )
-        at_home = [each for each in lodgers if self._partitions(each) == each.home]
-        await for_each(at_home, lambda lodger: self._move_in(tenancy, lodger, partition), _AT_ONCE)
+        move_in = partial(self._rewirer.move_in, tenancy, partition=partition)
+        await for_each(filter(self._rewirer.is_at_home, lodgers), move_in, _AT_ONCE)
 
     async def _ready_partition(self, tenancy: Tenancy) -> str | None:
-        partitions = await self._controller.partitions()
-        partition = next((each for each in partitions if each.name == tenancy.name), None)
+        partition = await self._find_partition(tenancy)
         if partition and partition.status == READY:
             return partition.id
         if partition and (partition.status in (ERROR, DELETING) or self._is_overdue(tenancy)):
@@ -165,77 +156,26 @@ class Steward:
                 raise
         return None
 
-    def _lag(self, lodger: Lodger, partition: str) -> str | None:
-        """What a node has yet to do to be in the partition."""
-        wiring = self._survey.wiring(lodger.instance)
-        if wiring.partitions == lodger.home:
-            return "the controller has not taken up the change"
-        if wiring.partitions != dict.fromkeys(lodger.home, partition):
-            raise Failure(f"somebody else rewired {lodger.node}", [lodger.node])
-        lodger.sent = None
-        if (row := wiring.unsettled) and row.status == ERROR:
-            raise Failure(f"on {lodger.node}, {row.describe()}", [lodger.node])
-        if row:
-            return row.describe()
-        return None if wiring.link else "the GPUs are not reported in one NVLink domain"
-
     def _check_one_domain(self, lodgers: Collection[Lodger]) -> None:
         links = {each.node: self._survey.wiring(each.instance).link for each in lodgers}
         ((usual, _),) = Counter(links.values()).most_common(1)
         if apart := sorted(node for node, link in links.items() if link != usual):
             raise Failure(f"{apart[0]} is in another NVLink domain than the rest", apart)
 
-    async def _move_in(self, tenancy: Tenancy, lodger: Lodger, partition: str) -> None:
-        if self._runs_gpu_pods(lodger.node):
-            raise Failure(f"a GPU pod was bound to {lodger.node} meanwhile")
-        try:
-            await self._send(tenancy, lodger, dict.fromkeys(lodger.home, partition))
-        except ControllerError as error:
-            if error.is_refusal:
-                lodger.sent = None
-                raise Failure(f"for {lodger.node}, {error}", [lodger.node]) from error
-            raise
+    async def _restore(self, tenancy: Tenancy) -> None:
+        if tenancy.partition is None and (partition := await self._find_partition(tenancy)):
+            tenancy.partition = partition.id
+        move_out = partial(self._rewirer.move_out, tenancy, overdue=self._is_overdue(tenancy))
+        await for_each(await self._read_lodgers(tenancy), move_out, _AT_ONCE)
 
-    async def _restore(self, tenancy: Tenancy, lodger: Lodger) -> None:
-        if tenancy.partition is None:
-            partitions = await self._controller.partitions()
-            tenancy.partition = next((p.id for p in partitions if p.name == tenancy.name), None)
-        wiring = self._survey.wiring(lodger.instance)
-        if tenancy.partition not in wiring.partitions.values():
-            # Back at home, or wherever an operator has put it. Unless a change is yet to land.
-            if wiring.unsettled:
-                lodger.sent = None
-            elif not self._awaits_change(lodger):
-                await self._register.discharge(tenancy, lodger)
-            return
-        if self._is_overdue(tenancy) and self._runs_gpu_pods(lodger.node):
-            self._report_unrestored(tenancy, lodger, "a GPU pod that bypassed fabricfit runs on it")
-        try:
-            await self._send(tenancy, lodger, lodger.home)
-        except ControllerError as error:
-            if error.is_refusal or self._is_overdue(tenancy):
-                self._report_unrestored(tenancy, lodger, str(error))
-            raise
+    async def _find_partition(self, tenancy: Tenancy) -> Partition | None:
+        partitions = await self._controller.partitions()
+        return next((each for each in partitions if each.name == tenancy.name), None)
 
-    def _report_unrestored(self, tenancy: Tenancy, lodger: Lodger, why: str) -> None:
-        message = f"Cannot take the node out of {tenancy.name}, so it stays closed: {why}"
-        self._extender.events.node(lodger.node, "NotRestored", message, warning=True)
-
-    async def _send(self, tenancy: Tenancy, lodger: Lodger, partitions: Mapping[int, str]) -> None:
-        """A repeat would start the change over, so one is sent only if the last came to nothing."""
-        if self._awaits_change(lodger) or self._runs_gpu_pods(lodger.node):
-            return
-        lodger.sent, reached = self._extender.clock(), False
-        try:
-            await self._register.store(tenancy, lodger)
-            if not self._runs_gpu_pods(lodger.node):
-                reached = True
-                await self._controller.rewire(lodger.instance, partitions)
-        except ControllerError as error:
-            reached = error.may_have_happened or error.is_refusal
-            raise
-        finally:
-            lodger.sent = lodger.sent if reached else None
+    async def _read_lodgers(self, tenancy: Tenancy) -> list[Lodger]:
+        lodgers = list(tenancy.lodgers.values())
+        await self._survey.read([lodger.instance for lodger in lodgers])
+        return lodgers
 
     def _give_up(self, tenancy: Tenancy, failure: Failure) -> None:
         events = self._extender.events
@@ -267,19 +207,6 @@ class Steward:
             for node in tenancy.lodgers
             if (account := accounts.get(node))
         )
-
-    def _runs_gpu_pods(self, node: str) -> bool:
-        ledger = self._extender.ledger
-        if account := ledger.accounts.get(node):
-            return bool(account.claims or account.node.held)
-        return any(claim.node == node for claim in ledger.claims.values())
-
-    def _partitions(self, lodger: Lodger) -> dict[int, str]:
-        return self._survey.wiring(lodger.instance).partitions
-
-    def _awaits_change(self, lodger: Lodger) -> bool:
-        age = None if lodger.sent is None else self._extender.clock() - lodger.sent
-        return age is not None and age < self._settings.request_timeout
 
     def _is_overdue(self, tenancy: Tenancy) -> bool:
         return self._extender.clock() - tenancy.since > self._settings.deadline

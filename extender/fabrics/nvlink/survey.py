@@ -27,7 +27,6 @@ class Survey:
         self.revision = 0
         self._extender, self._settings, self._controller = extender, settings, controller
         self._wirings: dict[str, Wiring] = {}
-        self._links: dict[str, str | None] = {}
         self._reads = count()
         self._last_read: dict[str, int] = {}
 
@@ -40,17 +39,14 @@ class Survey:
         self.surveyed_at = -math.inf
         self.instances = {}
         self._wirings.clear()
-        self._links.clear()
         self.changing.clear()
 
-    def wiring(self, instance: str | None) -> Wiring:
-        return self._wirings.get(instance or "", _UNWIRED)
+    def wiring(self, instance: str) -> Wiring:
+        return self._wirings.get(instance, _UNWIRED)
 
     def island(self, node: str) -> str | None:
-        instance = self.instances.get(node)
-        if instance is None or instance not in self._links:
-            return None
-        return self._links[instance] or f"node {node}"
+        wiring = self.wiring(self.instances.get(node, ""))
+        return (wiring.link or f"node {node}") if wiring.interfaces else None
 
     async def poll(self) -> None:
         try:
@@ -113,10 +109,9 @@ class Survey:
 
     def _note(self, instance: str, wiring: Wiring) -> None:
         before = self._wirings.pop(instance, _UNWIRED)
-        self._links.pop(instance, None)
         self.changing.discard(instance)
         if wiring.interfaces:
-            self._wirings[instance], self._links[instance] = wiring, wiring.link
+            self._wirings[instance] = wiring
         if wiring.unsettled:
             self.changing.add(instance)
         if _gist(wiring) != _gist(before):

@@ -37,7 +37,7 @@ class World:
     def report(self, *gpus, topology=None):
         """As the node's plugin would."""
         node = manifests.node("box", topology or pcie(gpus), labels={MODEL_LABEL: MODEL})
-        self.hosts.put(self._stored(node))
+        self.hosts.put(self.stored(node))
 
     def resource(self, name, state, gpu="", error="", *, created=None, **metadata):
         metadata = {"labels": {MANAGED_BY: "ours"}, **metadata}
@@ -45,14 +45,14 @@ class World:
         spec = {"type": "gpu", "model": MODEL, "target_node": "box"}
         status = {"state": state, "device_id": gpu, "error": error}
         obj = {"kind": "Resource", "metadata": metadata, "spec": spec, "status": status}
-        self.inventory.resources.put(self._stored(obj))
+        self.inventory.resources.put(self.stored(obj))
 
     def ask(self, size, growth=None, **status):
         notes = {growth.KEY: growth.dump()} if growth else {}
         metadata = {"name": "ours", "labels": {MANAGED_BY: "fabricfit"}, "annotations": notes}
         wanted = {"type": "gpu", "model": MODEL, "size": size, "target_node": "box"}
         obj = {"metadata": metadata, "spec": {"resource": wanted}, "status": status}
-        self.inventory.requests.put(self._stored(obj))
+        self.inventory.requests.put(self.stored(obj))
         return self.inventory.our_requests()[0]
 
     def pod(self, name, gpus, **options):
@@ -89,9 +89,9 @@ class World:
         else:
             notes = metadata.get("annotations", {}) | body["metadata"]["annotations"]
             metadata["annotations"] = {key: text for key, text in notes.items() if text}
-        return self._stored(obj)
+        return self.stored(obj)
 
-    def _stored(self, obj):
+    def stored(self, obj):
         metadata = obj["metadata"]
         metadata |= {"uid": metadata["name"], "resourceVersion": str(next(self._versions))}
         self.objects[metadata["name"]] = obj
