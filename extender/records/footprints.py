@@ -5,7 +5,6 @@ This only narrows plans down. kube-scheduler's own filters still decide where a 
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import NamedTuple
 
 from extender.core.node import Node
@@ -18,8 +17,9 @@ from extender.records.selector import Selector
 Amounts = dict[str, int]
 """Thousandths of each resource."""
 
+_BOUNDLESS = 10**30
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-HOSTNAME = "kubernetes.io/hostname"
+_HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -33,6 +33,14 @@ class Term(NamedTuple):
         return self.labels.matches(labels) and self.fields.matches({"metadata.name": name})
 
 
+class Spread(NamedTuple):
+    """A topology spread constraint that the scheduler enforces."""
+
+    pods: Selector
+    skew: int
+    over_hosts: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Footprint:
     uid: str
@@ -42,18 +50,27 @@ class Footprint:
     terms: tuple[Term, ...]  # A node must match one of these, if there are any.
     tolerations: tuple[Toleration, ...]
     seeks: tuple[Selector, ...]  # Pods that it must be near.
-    shuns: tuple[Selector, ...]  # Pods that it must be apart from, or spread against.
-    ports: frozenset[int]  # On the host.
+    shuns: tuple[Selector, ...]  # Pods that it must be apart from.
+    spreads: tuple[Spread, ...]
+    ports: frozenset[tuple[str, int]]  # On the host, with their protocols.
     volume_claims: frozenset[str]
     grace: float
     reaches_beyond_node: bool  # Whether its fit depends on more than a node and the pods on it.
 
-    def clashes_with(self, other: "Footprint") -> bool:
-        """Whether the two may be unable to share a node, however large it is."""
+    def excludes(self, other: "Footprint") -> bool:
+        """Whether anti-affinity or a host port keeps the two apart."""
         return (
             any(selector.matches(other.labels) for selector in self.shuns)
             or any(selector.matches(self.labels) for selector in other.shuns)
             or bool(self.ports & other.ports)
+        )
+
+    def clashes_with(self, other: "Footprint") -> bool:
+        """Whether the two may be unable to share a node, however large it is."""
+        return (
+            self.excludes(other)
+            or any(spread.pods.matches(other.labels) for spread in self.spreads)
+            or any(spread.pods.matches(self.labels) for spread in other.spreads)
         )
 
 
@@ -66,10 +83,10 @@ def read_footprint(obj: Json) -> Footprint:
         if each.get("whenUnsatisfiable") == "DoNotSchedule"
     ]
     containers = [*(spec.get("initContainers") or ()), *spec["containers"]]
-    ports = (port.get("hostPort") for each in containers for port in each.get("ports") or ())
+    ports = (port for each in containers for port in each.get("ports") or ())
     claims = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
     seeking, shunning = _required(affinity, "podAffinity"), _required(affinity, "podAntiAffinity")
-    wide = any(term.get("topologyKey") != HOSTNAME for term in shunning + spreading)
+    wide = any(term.get("topologyKey") != _HOSTNAME for term in shunning + spreading)
     return Footprint(
         uid=metadata["uid"],
         namespace=metadata["namespace"],
@@ -78,8 +95,17 @@ def read_footprint(obj: Json) -> Footprint:
         terms=_node_terms(spec.get("nodeSelector") or {}, affinity.get("nodeAffinity") or {}),
         tolerations=read_tolerations(spec),
         seeks=_pod_selectors(seeking),
-        shuns=_pod_selectors(shunning + spreading),
-        ports=frozenset(filter(None, ports)),
+        shuns=_pod_selectors(shunning),
+        spreads=tuple(
+            Spread(pods, rule["maxSkew"], rule["topologyKey"] == _HOSTNAME)
+            for rule in spreading
+            for pods in _pod_selectors([rule])
+        ),
+        ports=frozenset(
+            (port.get("protocol", "TCP"), port["hostPort"])
+            for port in ports
+            if port.get("hostPort")
+        ),
         volume_claims=frozenset(claim["claimName"] for claim in claims if claim),
         grace=spec.get("terminationGracePeriodSeconds", 30),
         reaches_beyond_node=bool(wide or seeking or spec.get("resourceClaims")),
@@ -87,10 +113,7 @@ def read_footprint(obj: Json) -> Footprint:
 
 
 def read_amounts(quantities: Mapping[str, object] | None) -> Amounts:
-    return {
-        name: int(parse_quantity(value) / Fraction(1, 1000))
-        for name, value in (quantities or {}).items()
-    }
+    return {name: _thousandths(value) for name, value in (quantities or {}).items()}
 
 
 def read_requests(spec: Json) -> Amounts:
@@ -138,6 +161,13 @@ def barrier(node: Node, tolerations: Collection[Toleration]) -> str | None:
 
 def welcomes(node: Node, pod: Pod | Footprint) -> bool:
     return barrier(node, pod.tolerations) is None
+
+
+def _thousandths(quantity: object) -> int:
+    try:
+        return int(parse_quantity(quantity) * 1000)
+    except ValueError:  # The API server accepted it, so it is one like 1e300, too large to read.
+        return _BOUNDLESS
 
 
 def _own_requests(holder: Json) -> Amounts:

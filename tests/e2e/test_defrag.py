@@ -21,14 +21,19 @@ from tests.e2e.verbs import metric
 MOVABLE = {"fabricfit.io/movable": "true"}
 
 
-def defrag(lab, *flags, kubeconfig=None):
-    command = [sys.executable, "-m", "extender", "defrag", *flags]
-    command += ["--kubeconfig", str(kubeconfig or lab.kubeconfig)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+def command(lab, *flags, via=None):
+    kubeconfig = lab.write_kubeconfig(lab.credentials.defrag(), via)
+    return [sys.executable, "-m", "extender", "defrag", *flags, f"--kubeconfig={kubeconfig}"]
 
 
-def plan(lab, *flags):
-    result = defrag(lab, "--output", "json", *flags)
+def defrag(lab, *flags, via=None):
+    return subprocess.run(
+        command(lab, *flags, via=via), capture_output=True, text=True, timeout=120
+    )
+
+
+def plan(lab, *flags, via=None):
+    result = defrag(lab, "--output", "json", *flags, via=via)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -38,6 +43,14 @@ def replica(lab, app, node, devices, **options):
     [name] = add_replica_set(lab, app, len(devices), annotations=MOVABLE, **options)
     lab.bind(name, node, devices)
     return name
+
+
+def one_move_to_make(lab):
+    lab.start_controllers("replicaset")
+    lab.add_node("source")
+    lab.add_node("landing")
+    seat(lab, "fixed", "landing", "0123")
+    replica(lab, "web", "source", "0")
 
 
 @pytest.mark.report(40)
@@ -122,17 +135,86 @@ def test_pods_move_only_within_their_budget_and_to_nodes_that_can_take_them(lab)
     [freed] = plan(lab, "--size", "8")["sets"]
     assert [move["to"]["node"] for move in freed["moves"]] == ["fine", "fine"]
 
+
+@pytest.mark.parametrize(
+    ("meanwhile", "complaint"),
+    [
+        (lambda lab: seat(lab, "intruder", "source", "7"), "taken meanwhile"),
+        (lambda lab: lab.delete_node("landing"), "no node named 'landing'"),
+    ],
+    ids=["a pod comes", "a node goes"],
+)
+def test_a_plan_that_is_overtaken_evicts_nobody_and_leaves_no_hold(lab, meanwhile, complaint):
+    one_move_to_make(lab)
     proxy = lab.proxy()
     slow = proxy.hold("PATCH", "/nodes/source")
-    command = [sys.executable, "-m", "extender", "defrag", "--size", "8", "--apply"]
-    kubeconfig = lab.write_kubeconfig(lab.credentials.extender(), proxy)
-    with subprocess.Popen([*command, f"--kubeconfig={kubeconfig}"], stdout=subprocess.PIPE) as run:
+    applying = command(lab, "--size", "8", "--apply", via=proxy)
+    with subprocess.Popen(applying, stdout=subprocess.PIPE, text=True) as run:
         slow.wait_caught()
-        seat(lab, "intruder", "source", "7")
+        meanwhile(lab)
         slow.lift()
-        assert b"taken meanwhile" in run.communicate()[0]
+        assert complaint in " ".join(run.communicate()[0].split())
     assert run.returncode == 1
-    assert not terminating(lab) and not holds(lab, "source") and not holds(lab, "fine")
+    nodes = [node["metadata"]["name"] for node in lab.api.items("/api/v1/nodes")]
+    assert not terminating(lab) and not any(holds(lab, node) for node in nodes)
+
+
+def test_a_write_that_fails_before_any_eviction_leaves_no_landing_held(lab):
+    one_move_to_make(lab)
+    proxy = lab.proxy()
+    proxy.refuse("PATCH", "/nodes/source", 500)
+    assert "stopped after 0 of 1" in defrag(lab, "--size", "8", "--apply", via=proxy).stdout
+    assert not terminating(lab) and not holds(lab, "landing")
+
+
+def test_a_strangers_absurd_request_does_not_stop_the_plan(lab):
+    one_move_to_make(lab)
+    lab.create_pod("absurd", limits={"cpu": "1e300"})
+    assert plan(lab, "--size", "8")["moves"] == 1
+
+
+def volume_in(lab, zone, namespace="default"):
+    """A volume for the claim "data" that only this zone can reach. Gives the pod's `volumes`."""
+    term = {"matchExpressions": [{"key": "zone", "operator": "In", "values": [zone]}]}
+    spec = {
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "local": {"path": "/data"},
+        "claimRef": {"namespace": namespace, "name": "data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    kind = {"apiVersion": "v1", "kind": "PersistentVolume"}
+    lab.api.create(kind | {"metadata": {"name": f"{namespace}-data"}, "spec": spec})
+    return [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+
+def test_a_pod_moves_only_to_where_its_volume_can_be_reached(lab):
+    lab.start_controllers("replicaset")
+    lab.add_node("source", labels={"zone": "east"})
+    for zone in ("east", "west"):
+        lab.add_node(zone, labels={"zone": zone})
+        seat(lab, zone, zone, "0123")
+    seat(lab, "tighter", "west", "45")
+    name = replica(lab, "db", "source", "0", volumes=volume_in(lab, "east"))
+
+    [freed] = plan(lab, "--size", "8")["sets"]
+    assert [move["to"]["node"] for move in freed["moves"]] == ["east"]
+
+    proxy = lab.proxy()
+    proxy.refuse("GET", "/persistentvolumes", 403)
+    blind = plan(lab, "--size", "8", via=proxy)
+    assert "allow defrag to list persistentvolumes" in blind["left_alone"][f"default/{name}"]
+
+
+def test_claims_of_one_name_in_two_namespaces_are_not_taken_for_one_volume(lab):
+    lab.add_node("east", labels={"zone": "east"})
+    lab.add_namespace("team")
+    lab.create_pod("first", 8, priority=5, volumes=volume_in(lab, "nowhere"))
+    lab.create_pod(
+        "second", 8, priority=5, namespace="team", volumes=volume_in(lab, "east", "team")
+    )
+
+    assert [(each["for"], each["node"]) for each in plan(lab)["sets"]] == [("team/second", "east")]
 
 
 @pytest.mark.parametrize(

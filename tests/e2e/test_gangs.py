@@ -1,9 +1,9 @@
 """Gangs under the real kube-scheduler. The nodes are bare: nothing here needs a kubelet."""
 
-import httpx
 import pytest
 
 from extender.lab import h100, hold_true, is_valid_set, pod, wait_for
+from tests.e2e.verbs import Caller, metric
 
 CLIQUE = "nvidia.com/gpu.clique"
 HOLD = "fabricfit.io/hold"
@@ -67,9 +67,8 @@ def test_a_gang_takes_the_tightest_domain_or_nothing(lab):
     assert nodes_of(lab, ["three-0", "three-1", "three-2"]) == small
     lab.wait_event("three-0", "GangPlaced")
     wait_for(lambda: not held_nodes(lab), "the holds to end")
-    metrics = httpx.get(f"{extender.url}/metrics", timeout=60, trust_env=False).text
-    assert 'fabricfit_gang_waits{state="no_room"} 1.0' in metrics
-    assert "fabricfit_gang_starts_total 1.0" in metrics
+    assert metric(extender, 'fabricfit_gang_waits{state="no_room"}') == 1
+    assert metric(extender, "fabricfit_gang_starts_total") == 1
 
     lab.add_node("big-6", labels={CLIQUE: "big.32766"})
     assert racks_of(lab, six) == {"big"}
@@ -153,7 +152,7 @@ def test_no_member_binds_until_every_hold_is_stored_and_a_restart_loses_nothing(
 
 
 def test_members_share_a_node_only_if_they_can_all_run_there(lab):
-    for name in ("a", "b", "c", "d"):
+    for name in "abcde":
         add_rack(lab, name, 2, taints=[{"key": name, "effect": "NoSchedule"}])
     extender, _ = lab.start_fabricfit()
     term = {"labelSelector": {"matchLabels": {"app": "b"}}, "topologyKey": "kubernetes.io/hostname"}
@@ -161,11 +160,17 @@ def test_members_share_a_node_only_if_they_can_all_run_there(lab):
     listener = pod("", 2)["spec"]["containers"][0] | {
         "ports": [{"containerPort": 80, "hostPort": 80}]
     }
+    spread = term | {"labelSelector": {"matchLabels": {"app": "e"}}, "maxSkew": 1}
+    spread["whenUnsatisfiable"] = "DoNotSchedule"
     options = {
         "a": {},
         "b": {"labels": {"app": "b"}, "affinity": apart},
         "c": {"containers": [listener]},
         "d": {"limits": {"cpu": 150}},
+        "e": {
+            "labels": {"app": "e"},
+            "topologySpreadConstraints": [spread | {"nodeTaintsPolicy": "Honor"}],
+        },
     }
 
     gangs = {
@@ -180,15 +185,13 @@ def test_members_share_a_node_only_if_they_can_all_run_there(lab):
         "b": 2,
         "c": 2,
         "d": 2,
+        "e": 2,
     }
     first, second = (lab.assignment(name)["devices"] for name in gangs["a"])
     assert is_valid_set(h100(), first)
     assert is_valid_set(h100(), second)
     assert set(first).isdisjoint(second)
-    assert (
-        "gang_plans_lost_total 0.0"
-        in httpx.get(f"{extender.url}/metrics", timeout=60, trust_env=False).text
-    )
+    assert metric(extender, "fabricfit_gang_plans_lost_total") == 0
 
 
 def test_a_held_node_that_the_scheduler_stops_offering_leads_to_a_new_plan(lab):
@@ -216,11 +219,9 @@ def test_members_are_nominated_for_their_nodes_only_while_those_are_held(lab):
         return {lab.pod(name)["status"].get("nominatedNodeName") for name in gang}
 
     # In place of a scheduler, which would bind them too soon to see.
-    for obj in [lab.pod(name) for name in gang]:
-        request = {"Pod": obj, "NodeNames": rack}
-        httpx.post(
-            f"{extender.url}/filter", json=request, timeout=60, trust_env=False
-        ).raise_for_status()
+    caller = Caller(lab, extender)
+    for name in gang:
+        caller.filter(name, *rack)
     wait_for(lambda: nominations() == set(rack), "both to be nominated")
 
     lab.delete_node("rack-2")

@@ -47,6 +47,25 @@ def test_anti_affinity_clashes_in_both_directions_and_is_checkable_only_per_node
     assert footprint(affinity=apart_from("web", "zone")).reaches_beyond_node
 
 
+def test_a_host_port_is_shared_only_between_protocols():
+    def listening(**more):
+        return footprint(containers=[{"ports": [{"hostPort": 53, **more}]}])
+
+    assert listening().excludes(listening(protocol="TCP"))
+    assert not listening().clashes_with(listening(protocol="UDP"))
+
+
+def test_spreading_may_keep_two_pods_apart_but_need_not():
+    rule = {"labelSelector": {}, "topologyKey": "kubernetes.io/hostname", "maxSkew": 2}
+    spread = footprint(topologySpreadConstraints=[rule | {"whenUnsatisfiable": "DoNotSchedule"}])
+    assert spread.clashes_with(footprint()) and footprint().clashes_with(spread)
+    assert not spread.excludes(footprint())
+
+
+def test_a_request_too_large_to_read_fits_no_node():
+    assert read_requests({"containers": [cpu("1e300")]})["cpu"] > 1000 * 2**63
+
+
 def test_a_budget_covers_its_own_namespace_and_allows_nothing_until_it_is_recounted():
     def budget(name, spec, observed):
         status = {"disruptionsAllowed": 3, "observedGeneration": observed}

@@ -17,6 +17,7 @@ from extender.kube.snapshot import read_one_node
 from extender.records.base import BadRecord, Json
 from extender.records.marks import read_marks, write_marks
 from extender.records.moves import MoveEntry, Moves
+from extender.runtime.errors import UserError
 from extender.runtime.loops import Clock
 
 _SETTLE = 0.25  # For the extender to see the holds, and for binds in flight to land.
@@ -40,19 +41,22 @@ class Applier:
         deadline = self._clock() + grace + self._request.hold
         target = freed.node, self._target(freed, deadline)
         landings = [(move.node, self._landing(move, deadline)) for move in freed.moves]
-        evicted = 0
+        asked = evicted = 0
         try:
             for pod in pods:
                 await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run=True)
             await self._secure([*landings, target], freed)
             for pod, landing in zip(pods, landings, strict=True):
-                await self._move(pod, landing, target)
+                await self._record(pod, freed.node, landing)
+                asked += 1
+                await self._api.evict(pod.namespace, pod.name, pod.uid)
                 evicted += 1
-            self._announce(freed, target[1])
-        except (ApiError, BadRecord, Overtaken) as error:
+                self._announce_move(pod, landing, target)
+            self._announce_set(freed, target[1])
+        except (ApiError, BadRecord, Overtaken, UserError) as error:
             # An eviction that got no answer may have happened, and its pod then needs its landing.
             doubtful = isinstance(error, ApiError) and error.may_have_happened
-            for node, hold in [*landings[evicted + doubtful :], target]:
+            for node, hold in [*landings[asked if doubtful else evicted :], target]:
                 await self._unhold(node, hold)
             return f"stopped after {evicted} of {len(pods)} moves: {error}"
         finally:
@@ -60,10 +64,8 @@ class Applier:
         return None
 
     def _target(self, freed: Freed, deadline: float) -> Hold:
-        layout, pod = (
-            self._ledger.accounts[freed.node].layout,
-            self._ledger.pods.get(freed.wish.key),
-        )
+        layout = self._ledger.accounts[freed.node].layout
+        pod = self._ledger.pods.get(freed.wish.key)
         return Hold(
             key=pod.uid if pod else size_key(layout.resource, freed.wish.size),
             devices=layout.ids(freed.mask),
@@ -89,9 +91,8 @@ class Applier:
         await asyncio.sleep(_SETTLE)
         moving = {move.resident.key for move in freed.moves}
         for node, hold in holds:
-            ledger = (
-                await read_one_node(self._api, node, self._clock(), self._cluster.scope)
-            ).ledger
+            snapshot = await read_one_node(self._api, node, self._clock(), self._cluster.scope)
+            ledger = snapshot.ledger
             account = ledger.accounts.get(node)
             if account is None or account.closed or account.node.cordoned:
                 raise Overtaken(f"{node} no longer takes GPU pods")
@@ -101,13 +102,15 @@ class Applier:
             if staying or mask & account.withheld:
                 raise Overtaken(f"GPUs {','.join(hold.devices)} of {node} were taken meanwhile")
 
-    async def _move(self, pod: Pod, landing: tuple[str, Hold], target: tuple[str, Hold]) -> None:
-        """Recorded first, so that a crash cannot hide a move from the next run's limits."""
-        (source, wanted), (node, hold) = target, landing
+    async def _record(self, pod: Pod, source: str, landing: tuple[str, Hold]) -> None:
+        """Before the eviction, so that a crash cannot hide a move from the next run's limits."""
+        node, hold = landing
         at = datetime.fromtimestamp(int(self._clock()), UTC)
         entry = MoveEntry(owner=pod.owner or "", at=at, node=node, devices=hold.devices)
         await self._api.edit_node(source, lambda obj: self._with_move(obj, entry))
-        await self._api.evict(pod.namespace, pod.name, pod.uid)
+
+    def _announce_move(self, pod: Pod, landing: tuple[str, Hold], target: tuple[str, Hold]) -> None:
+        (source, wanted), (node, hold) = target, landing
         message = (
             f"Moved to free GPUs {','.join(wanted.devices)} of {source} for {wanted.holder}; "
             f"GPUs {','.join(hold.devices)} of {node} are held for its replacement"
@@ -115,7 +118,7 @@ class Applier:
         self._events.pod(pod, "Evicted", message, warning=True)
         self._events.node(node, "SetHeld", _held(node, hold))
 
-    def _announce(self, freed: Freed, hold: Hold) -> None:
+    def _announce_set(self, freed: Freed, hold: Hold) -> None:
         self._events.node(freed.node, "SetHeld", _held(freed.node, hold))
         if pod := self._ledger.pods.get(freed.wish.key):
             self._events.pod(pod, "SetHeld", _held(freed.node, hold))

@@ -77,7 +77,7 @@ class Cluster(Rules):
     def kind_of(self, uid: str) -> object:
         """Equal for pods that fit the same nodes."""
         it = self.footprints[uid]
-        needs = it.terms, it.tolerations, it.volume_claims, it.shuns, it.ports
+        needs = self._demands(it), it.tolerations, it.shuns, it.spreads, it.ports
         return needs, frozenset(it.requests.items()), self.ledger.pods[uid].priority
 
     def nodes_for(self, key: str) -> Collection[str]:

@@ -10,7 +10,15 @@ from extender.core.board import union
 from extender.core.marks import owner_key, size_key
 from extender.core.pod import Pod
 from extender.core.room.defrag import Plan, Wish, plan_moves
-from extender.core.room.sites import Resident, Site, Why, as_resident, lacks_devices, site_of
+from extender.core.room.sites import (
+    Resident,
+    Site,
+    Why,
+    as_resident,
+    drawn_by,
+    lacks_devices,
+    site_of,
+)
 from extender.core.units import format_duration
 from extender.records.moves import MoveEntry
 from extender.runtime.errors import UserError, suggestion
@@ -55,8 +63,7 @@ class Planner:
                 continue
             limit = max(0, self._request.moves_per_hour - recent - proposal.plan.moves)
             plan = plan_moves(self._sites(resource), wishes, cluster.now, limit, allowance, cluster)
-            for freed in plan.freed:
-                allowance.subtract(name for move in freed.moves for name in move.resident.budgets)
+            allowance -= drawn_by(move.resident for freed in plan.freed for move in freed.moves)
             proposal.plan.freed += plan.freed
             proposal.plan.unmet += plan.unmet
             proposal.resource_of |= {wish.key: resource for wish in wishes}

@@ -4,13 +4,15 @@ A plan is first *staged*: its holds have keys that no pod matches. Only once all
 do they get their members' keys. So no member can bind on a plan that a crash would cut in half.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from extender.core.account import Account
+from extender.core.gangs.packing import Plan
+from extender.core.gangs.roll import Roll
 from extender.core.ledger import Ledger
-from extender.core.marks import Hold, gang_key
+from extender.core.marks import Hold, gang_key, is_pod_key
 
 WHY = "gang"
 
@@ -57,6 +59,23 @@ def holds_by_gang(ledger: Ledger) -> dict[str, list[GangHold]]:
 
 def is_stored(ledger: Ledger, held: GangHold) -> bool:
     return held.hold.identity not in ledger.edits.get(held.node, {})
+
+
+def stage(ledger: Ledger, roll: Roll, plan: Plan, old: Sequence[GangHold], deadline: float) -> None:
+    """Hold a plan's sets in place of the old ones, but for those that other members still need."""
+    new = [
+        GangHold(node, staged_hold(roll.key, member.key, ids, deadline))
+        for member, node, mask in plan.places
+        if (ids := ledger.accounts[node].layout.ids(mask))
+    ]
+    taken = {(held.node, device) for held in new for device in held.hold.devices}
+    for held in old:
+        for_absentee = roll.started and roll.missing and not is_pod_key(held.key)
+        untouched = taken.isdisjoint((held.node, device) for device in held.hold.devices)
+        if not (held.key in roll.placed or (for_absentee and untouched)):
+            ledger.unmark(*held)
+    for held in new:
+        ledger.mark(*held)
 
 
 def drop_holds(ledger: Ledger, holds: Iterable[GangHold]) -> None:

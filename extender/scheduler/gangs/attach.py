@@ -1,3 +1,5 @@
+"""Joins gangs to the extender."""
+
 from extender.scheduler.gangs.coordinator import Coordinator
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.state import Extender

@@ -19,8 +19,7 @@ from extender.core.gangs.holds import (
     drop_holds,
     gang_of,
     holds_by_gang,
-    is_stored,
-    staged_hold,
+    stage,
 )
 from extender.core.gangs.packing import Plan
 from extender.core.gangs.roll import Roll, take_roll
@@ -174,7 +173,7 @@ class Coordinator:
         if not self.planner.covers(case, holds, scope):
             return self._plan(case, holds, scope, may_look_up)
         if not (scope and self._is_being_prepared(case, holds)):
-            self._starter.start(case, holds, all(is_stored(self._ledger, h) for h in holds))
+            self._starter.start(case, holds)
         return ()
 
     def _is_being_prepared(self, case: Case, holds: Sequence[GangHold]) -> bool:
@@ -223,26 +222,13 @@ class Coordinator:
             drop_holds(self._ledger, holds)
 
     def _stage(self, case: Case, old: Sequence[GangHold], plan: Plan) -> None:
-        ledger, roll = self._ledger, case.roll
-        deadline = self._extender.clock() + self._settings.hold_timeout
-        new = [
-            GangHold(node, staged_hold(roll.key, member.key, ids, deadline))
-            for member, node, mask in plan.places
-            if (ids := ledger.accounts[node].layout.ids(mask))
-        ]
-        taken = {(held.node, device) for held in new for device in held.hold.devices}
-        for held in old:
-            for_absentee = roll.started and roll.missing and not is_pod_key(held.key)
-            untouched = taken.isdisjoint((held.node, device) for device in held.hold.devices)
-            if not (held.key in roll.placed or (for_absentee and untouched)):
-                ledger.unmark(*held)
-        for held in new:
-            ledger.mark(*held)
+        roll, deadline = case.roll, self._extender.clock() + self._settings.hold_timeout
+        stage(self._ledger, roll, plan, old, deadline)
         if any(is_pod_key(held.key) and held.key not in roll.placed for held in old):
             self._replans.inc()
         case.wait, case.asked_at = PLANNING, None
-        domain = plan.domain.name if plan.domain else None
-        log.info("gang planned", extra={"gang": roll.key, "domain": domain, "pods": len(new)})
+        domain, pods = plan.domain.name if plan.domain else None, len(plan.places)
+        log.info("gang planned", extra={"gang": roll.key, "domain": domain, "pods": pods})
 
     async def _look_up(self, case: Case, nodes: Sequence[str]) -> None:
         try:

@@ -58,9 +58,8 @@ class Planner:
         roll = case.roll
         if scope and not scope.nodes:
             return Wait(State.NO_ROOM, f"waits because {scope.note}")
-        pods = roll.waiting[: roll.needed] + roll.waiting * (
-            roll.missing if roll.lone_leader else 0
-        )
+        workers_to_come = [roll.lone_leader] * roll.missing if roll.lone_leader else []
+        pods = roll.waiting[: roll.needed] + workers_to_come
         unoffered = [pod for pod in roll.waiting if not self.offer(case, pod)]
         if len(roll.waiting) - len(unoffered) < roll.needed:
             # The scheduler never calls filter for a pod that its own filters reject everywhere.
@@ -125,7 +124,8 @@ class Planner:
         domains = self._open_domains(case.roll, holds, scope)
         plan = Plan(None, [])
         for members in self._line_ups(case):
-            case.sharing.rounds = math.ceil(case.roll.size / max(1, len(members[0].allowed or ())))
+            nodes = max(1, len(members[0].allowed or ()))
+            case.sharing.even_share = math.ceil(case.roll.size / nodes)
             if (plan := seater.plan(domains, members)).complete:
                 break
         return plan

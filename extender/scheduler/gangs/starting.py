@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from extender.core.gangs.holds import GangHold, drop_holds
+from extender.core.gangs.holds import GangHold, drop_holds, is_stored
 from extender.core.marks import is_pod_key
 from extender.core.pod import Pod
 from extender.scheduler.gangs.cases import Case, State, Wait
@@ -31,11 +31,12 @@ class Starter:
             if held.is_staged and held.hold.deadline - now < timeout / 2:
                 self._ledger.mark(held.node, replace(held.hold, deadline=now + timeout))
 
-    def start(self, case: Case, holds: Sequence[GangHold], stored: bool) -> None:
+    def start(self, case: Case, holds: Sequence[GangHold]) -> None:
         case.wait = _STARTING
         staged = [held for held in holds if held.is_staged]
         keys = {held.key for held in staged}
         members = [pod for pod in case.roll.waiting if pod.uid in keys]
+        stored = all(is_stored(self._ledger, held) for held in holds)
         if staged and self._offers_are_fresh(case, members, staged) and stored:
             self._open(case, members, staged)
 
