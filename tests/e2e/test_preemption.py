@@ -23,12 +23,12 @@ def singles(lab, node, priorities, **options):
         seat(lab, f"{node}{chip}", node, str(chip), priority=priority, **options)
 
 
-def revise(lab, caller, pod, **candidates):
+def revise(lab, caller, pod, violations=0, **candidates):
     """Calls the verb with these victims by node, and gives its own by name."""
     uids = {each["metadata"]["name"]: each["metadata"]["uid"] for each in lab.pods()}
     names = {uid: name for name, uid in uids.items()}
     proposed = {
-        node: {"Pods": [{"UID": uids[name]} for name in victims], "NumPDBViolations": 0}
+        node: {"Pods": [{"UID": uids[name]} for name in victims], "NumPDBViolations": violations}
         for node, victims in candidates.items()
     }
     reply = caller.post("preempt", {"Pod": lab.pod(pod), "NodeNameToMetaVictims": proposed})
@@ -108,6 +108,37 @@ def test_a_budget_must_spare_every_victim_at_once_and_replacements_stay_off_the_
     for name in victims:
         lab.force_delete(name)
     assert lab.wait_assignment("urgent")["devices"] == LOW
+
+
+def fill_under_a_budget(lab, priorities):
+    """One node, full of single pods of which their budget spares none."""
+    lab.add_node("a")
+    lab.start_controllers("disruption")
+    singles(lab, "a", priorities, labels={"app": "web"})
+    for chip in LOW + HIGH:
+        mark_ready(lab, f"a{chip}")
+    add_budget(lab, "web", keep=8, allowed=0)
+
+
+def test_the_schedulers_last_resort_stands_where_its_victims_make_a_set(lab):
+    fill_under_a_budget(lab, [2, 2, 2, 2, 1, 1, 1, 1])
+    lab.start_fabricfit()
+    lab.create_pod("urgent", 4, priority=100)
+    wait_terminating(lab, [f"a{chip}" for chip in HIGH])
+    assert holds(lab, "a") == [("default/urgent", "preemption", HIGH)]
+
+
+def test_the_verb_overdraws_a_budget_for_no_victim_of_its_own_and_on_no_node_if_one_will_do(lab):
+    fill_under_a_budget(lab, [1] * 8)
+    lab.add_node("b")
+    seat(lab, "dear", "b", "01234567", priority=50)
+    lab.create_pod("urgent", 4, priority=100)
+    caller = Caller(lab, lab.start_extender())
+    across, in_one_set = ([f"a{chip}" for chip in chips] for chips in ("0145", LOW))
+
+    assert revise(lab, caller, "urgent", violations=4, a=across) == {}
+    assert revise(lab, caller, "urgent", violations=0, a=in_one_set) == {}
+    assert revise(lab, caller, "urgent", violations=4, a=in_one_set, b=["dear"]) == {"b": ["dear"]}
 
 
 def test_a_victim_that_the_api_refuses_is_planned_around_and_its_neighbour_lives(lab):

@@ -104,7 +104,9 @@ def _in_mesh(
         if not mesh.fits(barred, size):
             continue
         if way := _knapsack(_lots(mesh.free_cells(barred), site), size, prices, consent):
-            yield Clearing(_total(way.blockers, prices), way.crowd, site.name, *way[3:])
+            yield Clearing(
+                _total(way.blockers, prices), way.crowd, site.name, way.mask, way.blockers
+            )
             return
 
 

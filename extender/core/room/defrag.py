@@ -58,7 +58,7 @@ class Plan:
 
 
 class Rules:
-    """What limits pods apart from devices. A key is a resident's or a wish's. These are none."""
+    """What limits pods apart from devices; by default nothing. Keys are residents' or wishes'."""
 
     def nodes_for(self, key: str) -> Collection[str] | None:
         """The nodes that this pod may run on; None for all."""
@@ -85,12 +85,13 @@ def plan_moves(
     plan = Plan()
     hopeless: dict[Hashable, Obstacle] = {}
     for wish in wishes:
-        outcome = hopeless.get(wish[1:]) or planner.free(wish, most_moves)
+        alike = wish.size, wish.kind
+        outcome = hopeless.get(alike) or planner.free(wish, most_moves)
         if isinstance(outcome, Freed):
             plan.freed.append(outcome)
             most_moves -= len(outcome.moves)
         else:
-            hopeless[wish[1:]] = outcome
+            hopeless[alike] = outcome
             plan.unmet.append((wish, outcome))
     return plan
 

@@ -1,3 +1,5 @@
+"""Joins the ways of making room to the extender."""
+
 from extender.scheduler.room.anticipating import Anticipator
 from extender.scheduler.room.guarding import Guard
 from extender.scheduler.room.preempting import Preemptor

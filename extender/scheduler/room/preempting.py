@@ -23,9 +23,10 @@ log = logging.getLogger(__name__)
 
 _RETRY = 5.0  # A budget can open with no event that we see.
 _OFFER_KEEPS = 10.0  # The scheduler's longest backoff. It does not tell us when an offer lapses.
-_ASK_AGAIN = 30.0
-_SPARED_FOR = 30.0
-_BUDGETS_KEEP = 2.0
+_ASK_AGAIN = 30.0  # Between two requests for a fresh offer.
+_SPARED_FOR = 30.0  # How long a pod whose eviction was refused is planned around.
+_BUDGETS_KEEP = 2.0  # How long one reading of the budgets serves.
+_SOON = 0.5  # The retry after a step that should have changed something.
 
 
 class Preemptor:
@@ -110,13 +111,13 @@ class Preemptor:
             if await self._may_all_go(victims) and self._still_stands(want, clearing):
                 budgets.allowance.subtract(drawn_by(clearing.victims))
                 await self._evict(pod, clearing, victims)
-            want.preempts_at = room.clock() + 0.5
+            want.preempts_at = room.clock() + _SOON
 
     async def _ask_for_an_offer(self, want: Want) -> None:
         """A change to the pod makes the scheduler run its filters again."""
         now = self._room.clock()
         if now - want.touched_at > _ASK_AGAIN:
-            want.touched_at, want.preempts_at = now, now + 0.5
+            want.touched_at, want.preempts_at = now, now + _SOON
             await self._extender.touch(want.pod)
 
     async def _may_all_go(self, victims: list[Pod]) -> bool:

@@ -5,6 +5,7 @@ so the set can be held before the first victim goes, and no hold is left on a no
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from extender.scheduler.state import Victims
 
 _SHORTLIST = 4  # Nodes read from the API and priced in full, once one of them will do.
 _MOST_READ = 32  # The scheduler places no pod while it waits for us.
-_SAME_CYCLE = 2.0
+_SAME_CYCLE = 2.0  # A filter call this recent belongs to the cycle that is now preempting.
 
 
 class _Revision(NamedTuple):
@@ -110,12 +111,8 @@ class Reviser:
     ) -> Clearing | None:
         """The scheduler may overdraw a budget as a last resort, but only for its own victims."""
         site = self._room.site(account, pod, budgets)
-        if not doomed:
-            return choose_victims(site, pod.size, pod.priority, now, within(budgets.allowance))
-
-        def consent(residents: Sequence[Resident]) -> bool:
-            return _adds_no_violation(residents, doomed, budgets)
-
+        last_resort = partial(_adds_no_violation, excused=doomed, budgets=budgets)
+        consent = last_resort if doomed else within(budgets.allowance)
         return choose_victims(site, pod.size, pod.priority, now, consent)
 
     def _complete(
@@ -143,11 +140,13 @@ class Reviser:
 
     async def _shape_is_cheaper(self, want: Want, best: _Revision, budgets: Budgets) -> bool:
         """The scheduler overlooks nodes where the count fits, and we may preempt there instead."""
-        attempt = self._preemptor.refusal_of(want.pod) if self._preemptor else None
-        if not (self._preemptor and attempt) or self._room.clock() - attempt.at > _SAME_CYCLE:
+        if self._preemptor is None:
+            return False
+        attempt = self._preemptor.refusal_of(want.pod)
+        if attempt is None or self._room.clock() - attempt.at > _SAME_CYCLE:
             return False
         rival = await self._preemptor.search(budgets).best(want, attempt.offer or (), None)
-        return rival is not None and (0, rival.price) <= best[:2]
+        return rival is not None and (0, rival.price) <= (best.violations, best.price)
 
     async def _hold(self, pod: Pod, revision: _Revision) -> tuple[str, ...]:
         room, clearing = self._room, revision.clearing

@@ -1,3 +1,5 @@
+"""The settings of making room."""
+
 from pydantic import Field
 
 from extender.runtime.settings import Seconds, Section

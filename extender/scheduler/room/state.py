@@ -9,9 +9,10 @@ from extender.core.room.clearing import Clearing
 from extender.core.room.sites import Resident, Site, Why, as_resident, site_of
 from extender.core.seating import held_against
 from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.room.departures import Departures
 from extender.scheduler.room.settings import RoomSettings
 from extender.scheduler.room.surveying import Surveyor
-from extender.scheduler.room.wants import Departures, Want, Wants
+from extender.scheduler.room.wants import Want, Wants
 from extender.scheduler.state import Extender
 
 PREEMPTION_TERM = 900.0
