@@ -3,8 +3,7 @@
 import json
 import subprocess
 import sys
-from contextlib import ExitStack
-from types import SimpleNamespace
+import time
 
 import httpx
 import pytest
@@ -15,41 +14,24 @@ from tests.doubles.cohdi import MODEL, Operator, pcie, state_of
 
 GROWABLE = {"fabricfit.io/composable-model": MODEL}
 GROWING = {"grow": True, "grow_after": "300ms"}
-READING = {"composableresources": ["list", "watch"], "composabilityrequests": ["list", "watch"]}
-WRITING = {"composableresources": ["patch"], "composabilityrequests": ["create", "patch", "delete"]}
 
 
 class Rack:
-    """Nodes on one fabric. The extender has just the rights to CoHDI that the manual lists."""
+    """Nodes on one fabric."""
 
-    def __init__(self, lab, stack):
-        self.lab, self._stack, self._fixed = lab, stack, {}
-        core = {"apiGroups": ["", "policy", "coordination.k8s.io"], "resources": ["*"]}
-        lab.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "ext"}})
-        self._grant("core", [core | {"verbs": ["*"]}])
-        admin = lab.credentials
-        lab.credentials = SimpleNamespace(
-            extender=lambda: lab.api.token("ext"), scheduler=admin.scheduler, plugin=admin.plugin
-        )
+    def __init__(self, lab):
+        self.lab, self._fixed = lab, {}
 
     def install_cohdi(self, pool):
-        self.operator = self._stack.enter_context(Operator(self.lab.api, self._rewire))
+        self.operator = self.lab.cleanup.enter_context(Operator(self.lab.api, self._rewire))
         self.operator.pool += [f"GPU-{letter}" for letter in pool]
         return self.operator
-
-    def allow(self, name, verbs_by_kind):
-        groups = {"apiGroups": [cohdi_crds.GROUP]}
-        rules = [groups | {"resources": [k], "verbs": v} for k, v in verbs_by_kind.items()]
-        self._grant(name, rules)
 
     def add_node(self, name, fixed=0, labels=GROWABLE, **options):
         self._fixed[name] = [f"GPU-{name}-{number}" for number in range(fixed)]
         self.lab.add_node(name, pcie(self._fixed[name]), labels=labels, **options)
 
     def start(self, via=None, **settings):
-        self.allow("reading", READING)
-        if settings.get("grow"):
-            self.allow("writing", WRITING)
         composable = {"enabled": True, **settings}
         self.extender, _ = self.lab.start_fabricfit({"composable": composable}, via=via)
         self.wait_metric("synced 1.0")
@@ -105,19 +87,10 @@ class Rack:
             self.lab.annotate_node(node, {"fabricfit.io/topology": topology})
             self.lab.set_allocatable(node, len(topology["devices"]))
 
-    def _grant(self, name, rules):
-        group = "rbac.authorization.k8s.io"
-        base = {"apiVersion": f"{group}/v1", "metadata": {"name": f"ext-{name}"}}
-        self.lab.api.apply(base | {"kind": "ClusterRole", "rules": rules})
-        role = {"apiGroup": group, "kind": "ClusterRole", "name": f"ext-{name}"}
-        who = [{"kind": "ServiceAccount", "name": "ext", "namespace": "default"}]
-        self.lab.api.apply(base | {"kind": "ClusterRoleBinding", "roleRef": role, "subjects": who})
-
 
 @pytest.fixture
 def rack(lab):
-    with ExitStack() as stack:
-        yield Rack(lab, stack)
+    return Rack(lab)
 
 
 def devices(lab, name):
@@ -177,12 +150,15 @@ def test_a_gpu_is_not_offered_between_turning_up_and_coming_online(lab, rack):
     operator = rack.install_cohdi("a")
     rack.add_node("box", 1, labels={})
     rack.start()
+    started = int(time.time())
     operator.halt = "plugged"
     lab.create_pod("one", 1)
     lab.wait_bound("one")
     lab.create_pod("two", 1)
     lab.wait_refused("two")
 
+    # Stamps are whole seconds, and a resource that may predate the extender casts doubt on all.
+    wait_for(lambda: int(time.time()) > started, "the next second")
     operator.ask("theirs", "box", 1)
     rack.wait_withheld("box", "GPU-a", "no ComposableResource names it yet")
     assert "GPU-box-0" not in rack.withheld("box")
@@ -318,9 +294,10 @@ def test_a_detach_that_never_ends_is_reported_and_the_fixed_gpus_serve_again(lab
 
 def test_missing_rights_and_kinds_are_named_once_and_other_pods_are_served(lab, rack):
     rack.add_node("box", 1)
-    rack.extender, _ = lab.start_fabricfit({"composable": {"enabled": True}})
-    wait_for(lambda: "service account list and watch" in rack.extender.log(), "the remedy")
-    rack.allow("reading", READING)
+    proxy = lab.proxy()
+    with proxy.refuse("GET", "/composableresources", 403):
+        rack.extender, _ = lab.start_fabricfit({"composable": {"enabled": True}}, via=proxy)
+        wait_for(lambda: "service account list and watch" in rack.extender.log(), "the remedy")
     wait_for(lambda: "install CoHDI's operator" in rack.extender.log(), "the next remedy")
     lab.create_pod("one", 1)
     lab.wait_bound("one")
