@@ -7,7 +7,7 @@ from cachetools import TTLCache
 
 from extender.core.account import Account
 from extender.fabrics.composable.verdicts import ORPHAN_TERM
-from extender.records.base import Json
+from extender.records.base import Json, read_version
 from extender.scheduler.feeds import NodeFeed
 from extender.scheduler.state import Extender
 
@@ -46,7 +46,8 @@ class Hosts(NodeFeed):
         before = accounts.get(name)
         super().put(obj)
         self.watching_since = self.watching_since or self._clock()
-        self._note(name, obj)
+        if read_version(obj["metadata"]) == self._ledger.nodes[name].version:  # Replies can lag.
+            self._note(name, obj)
         after = accounts.get(name)
         if before and after and before.layout is not after.layout and before.node.layout:
             self._compare(before, after)

@@ -7,6 +7,7 @@ import pytest
 from extender.fabrics.composable.objects import Growth
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.composable.verdicts import ORPHAN_TERM
+from extender.lab import manifests
 from extender.records.base import write_time
 from tests.doubles import cohdi
 from tests.fabrics.composable.world import START, World
@@ -126,6 +127,14 @@ def test_a_reply_that_arrives_after_the_deletion_does_not_bring_a_resource_back(
     world.inventory.resources.drop("r")
     world.inventory.resources.put(world.objects["r"])
     assert not list(world.inventory.resources)
+
+
+def test_a_late_reply_does_not_bring_back_the_label_that_lets_a_node_grow():
+    world = World()
+    labelled = world.objects["box"]
+    world.extender.nodes.put(world.stored(manifests.node("box", cohdi.pcie(["fixed"]))))
+    world.extender.nodes.put_reply(labelled)
+    assert not world.hosts.growable
 
 
 def test_each_gpu_is_kept_for_the_pod_from_the_instant_it_is_usable():
