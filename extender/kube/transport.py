@@ -90,6 +90,10 @@ class HttpTransport:
                     raise ApiError(response.status, _complaint(await response.read()))
                 yield response
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            if isinstance(
+                error, aiohttp.ClientSSLError
+            ):  # The cluster may have a new CA.
+                await self._reload()
             cause = str(error) or "timed out"
             server = self._credentials.server
             raise ApiError(0, f"no answer from the API server at {server}: {cause}") from error
@@ -127,7 +131,7 @@ class HttpTransport:
     async def _reload(self) -> None:
         async with self._renewal:
             if time.monotonic() - self._reloaded_at > _RELOAD_SPACING:
-                with suppress(UserError):  # Caught in mid-rotation; the next 401 tries again.
+                with suppress(UserError):  # Caught in mid-rotation; the next failure tries again.
                     await asyncio.to_thread(self._credentials.reload)
                 self._reloaded_at, self._checked_at = time.monotonic(), -math.inf
 

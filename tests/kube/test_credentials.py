@@ -64,3 +64,14 @@ async def test_a_client_certificate_that_is_refused_gives_way_to_its_replacement
 
         async with connect(renewed, timeout=60) as api:
             assert (await api.call("GET", "/api"))["versions"] == ["v1"]
+
+
+async def test_a_replaced_cluster_authority_is_trusted_without_a_restart(tmp_path):
+    former, config = new_keys(tmp_path / "former"), tmp_path / "config"
+    with ControlPlane([f"--client-ca-file={former.certificate}"]) as plane:
+        write_kubeconfig(config, plane.url, former, former, embedded=True)
+        async with connect(Credentials(config), timeout=60) as api:
+            write_kubeconfig(config, plane.url, plane.keys, former, embedded=True)
+            with pytest.raises(ApiError, match="certificate"):
+                await api.call("GET", "/api")
+            assert (await api.call("GET", "/api"))["versions"] == ["v1"]
