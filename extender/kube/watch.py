@@ -116,25 +116,3 @@ class Watcher:
             self._sink.put(obj)
         except Exception:  # One object that we cannot read must not blind us to the rest.
             log.exception("skipped %s in %s", obj["metadata"].get("name"), self._path)
-
-
-class Mirror:
-    """A sink that simply keeps the objects, by UID, and sets `changed`."""
-
-    def __init__(self, changed: asyncio.Event | None = None) -> None:
-        self.objects: dict[str, Json] = {}
-        self.changed = changed or asyncio.Event()
-
-    def key(self, obj: Json) -> str:
-        return str(obj["metadata"]["uid"])
-
-    def known(self) -> AbstractSet[str]:
-        return set(self.objects)
-
-    def put(self, obj: Json) -> None:
-        self.objects[self.key(obj)] = obj
-        self.changed.set()
-
-    def drop(self, key: str) -> None:
-        self.objects.pop(key, None)
-        self.changed.set()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 from extender.core.claims import Stage
@@ -10,7 +9,7 @@ from extender.core.pod import Pod
 from extender.kube.api import NODES, PODS
 from extender.kube.errors import ApiError
 from extender.kube.watch import Watcher
-from extender.runtime.loops import Backoff, for_each
+from extender.runtime.loops import Backoff, for_each, wait_at_most
 from extender.scheduler.advising import Adviser
 from extender.scheduler.binding import Binder
 from extender.scheduler.keeping import Keeper
@@ -68,9 +67,7 @@ class Service:
         if self.why_not_serving() is None:
             return
         self.extender.leadership.look_now.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                await self._serving.wait()
+        await wait_at_most(_PATIENCE, self._serving)
         if reason := self.why_not_serving():
             raise TryAgain(reason)
 
