@@ -21,7 +21,6 @@ class Account:
     """A snapshot of one managed node. The ledger replaces it whenever anything in it changes."""
 
     __slots__ = (
-        "_refused",
         "claims",
         "closed",
         "held",
@@ -57,7 +56,6 @@ class Account:
         self.withheld = layout.mask(self.withheld_reasons)
         self.held = union(layout.mask(hold.devices) for hold in self.holds)
         self.closed = self._why_closed()
-        self._refused: dict[tuple[str, int], Refusal] = {}
         self.host = Host(
             node.name,
             node.offered_board(),
@@ -79,10 +77,6 @@ class Account:
 
     def refusal(self, resource: str, size: int) -> Refusal:
         """Why a pod does not fit here, given that it does not."""
-        known = self._refused.get((resource, size))
-        return known or self._refused.setdefault((resource, size), self._diagnose(resource, size))
-
-    def _diagnose(self, resource: str, size: int) -> Refusal:
         if self.closed:
             return self.closed
         if resource != self.layout.resource:

@@ -15,6 +15,9 @@ from extender.core.marks import Edit, Edits, Hold, Mark, edited
 from extender.core.node import Node
 from extender.core.placement.placer import Placer
 from extender.core.pod import Pod
+from extender.core.tally import Tally
+
+_MOST_TALLIES = 16
 
 
 class Ledger:
@@ -39,6 +42,7 @@ class Ledger:
         self.on_change: Callable[[], None] = lambda: None  # Must not read the ledger.
         self._claims_on: dict[str, dict[str, Claim]] = {}
         self._held_on: dict[str, dict[str, None]] = {}  # Hold key to node names.
+        self._tallies: dict[tuple[str, int], Tally] = {}  # By resource and size.
 
     # What the API server says.
 
@@ -127,6 +131,13 @@ class Ledger:
             account = self.accounts[name]
             yield from ((account, hold) for hold in account.holds)
 
+    def tally(self, resource: str, size: int) -> Tally:
+        if (resource, size) not in self._tallies:
+            if len(self._tallies) == _MOST_TALLIES:
+                del self._tallies[next(iter(self._tallies))]
+            self._tallies[resource, size] = Tally(self.accounts, resource, size)
+        return self._tallies[resource, size]
+
     # Bookkeeping.
 
     def _list(self, pod: Pod) -> None:
@@ -206,6 +217,8 @@ class Ledger:
     def _unindex(self, name: str) -> None:
         for names in (self.unmanaged, self.shunned, self.marked):
             names.discard(name)
+        for tally in self._tallies.values():
+            tally.forget(name)
         if account := self.accounts.pop(name, None):
             if account.closed is None:
                 self.fleets[account.layout.resource].remove(name)

@@ -10,7 +10,8 @@ from extender.core.fleet import Fleet
 from extender.core.ledger import Ledger
 from extender.core.marks import claim_keys
 from extender.core.pod import Pod
-from extender.core.refusal import UNKNOWN_NODE, Cause, Refusal
+from extender.core.refusal import Cause, Refusal
+from extender.core.tally import Refused
 
 
 class Seat(NamedTuple):
@@ -84,18 +85,15 @@ def shunned_by(ledger: Ledger, pod: Pod) -> set[str]:
 
 def refusal(ledger: Ledger, pod: Pod, node: str) -> Refusal:
     """Why a managed node has no seat for the pod."""
-    return refusals(ledger, pod, [node])[node]
+    (reason,) = refusals(ledger, pod, {node})
+    return reason
 
 
-def refusals(ledger: Ledger, pod: Pod, nodes: Collection[str]) -> dict[str, Refusal]:
+def refusals(ledger: Ledger, pod: Pod, nodes: set[str]) -> Refused:
     """The same for many nodes, as filter needs it for a whole fleet."""
     if pod.demand.problem:
-        return dict.fromkeys(nodes, Refusal(Cause.BAD_POD, pod.demand.problem))
-    resource, size, account_of = pod.demand.resource, pod.size, ledger.accounts.get
-    return {
-        node: account.refusal(resource, size) if (account := account_of(node)) else UNKNOWN_NODE
-        for node in nodes
-    }
+        return {Refusal(Cause.BAD_POD, pod.demand.problem): nodes}
+    return ledger.tally(pod.demand.resource, pod.size).among(nodes)
 
 
 def _through_holds(ledger: Ledger, pod: Pod) -> Fleet:

@@ -1,25 +1,22 @@
 """The filter and prioritize verbs. They read only the ledger, and write nothing to the API."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from itertools import islice
+from collections.abc import Collection
 from typing import NamedTuple
 
 from extender.core import seating
 from extender.core.claims import Claim, Stage
 from extender.core.placement.placer import TOP_GRADE
 from extender.core.pod import Pod
-from extender.core.refusal import Refusal
+from extender.core.tally import Refused
 from extender.scheduler.attempts import Attempt
 from extender.scheduler.state import Extender, TryAgain
 
 _MOST_LOOKS = 8
-_REASONS_TALLIED = 256  # A sample tells which reason is the commonest.
 
 
 class Verdict(NamedTuple):
     passed: Collection[str]
-    refused: Mapping[str, Refusal]
+    refused: Refused
 
 
 def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
@@ -40,15 +37,15 @@ def filter_nodes(extender: Extender, pod: Pod, offered: set[str]) -> Verdict:
     if passed := _passing(extender, pod, offered, holds_only=waits_for_gang is not None):
         return Verdict(passed, {})
 
-    attempt.offer = extender.roster.offer(offered, len(ledger.nodes))
+    attempt.offer = attempt.offer or extender.roster.offer(offered, len(ledger.nodes))
     attempt.refused = True
     extender.signal()
-    if waits_for_gang:
-        refused = dict.fromkeys(offered, waits_for_gang)
-    else:
-        refused = seating.refusals(ledger, pod, offered)
-    for reason, _ in Counter(islice(refused.values(), _REASONS_TALLIED)).most_common(1):
-        extender.metrics.refusals.labels(reason.cause.value).inc()
+    refused = (
+        {waits_for_gang: offered} if waits_for_gang else seating.refusals(ledger, pod, offered)
+    )
+    if offered:
+        commonest = max(refused, key=lambda reason: len(refused[reason]))
+        extender.metrics.refusals.labels(commonest.cause.value).inc()
     return Verdict((), refused)
 
 

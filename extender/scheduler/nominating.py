@@ -45,7 +45,7 @@ class Nominator:
     def give_way(self, verdict: Verdict) -> bool:
         """Free the planned sets if they may be why a pod was refused. True if there were any."""
         crowded = (Cause.FULL, Cause.FRAGMENTED)
-        if not (self._plans and any(each.cause in crowded for each in verdict.refused.values())):
+        if not (self._plans and any(each.cause in crowded for each in verdict.refused)):
             return False
         for claim in self._plans.values():
             if self._is_only_a_plan(claim):

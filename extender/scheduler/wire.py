@@ -1,7 +1,6 @@
 """kube-scheduler's extender messages, in both forms. No model is built per node."""
 
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -59,8 +58,10 @@ def filter_reply(request: NodesRequest, verdict: Verdict) -> Json:
         passed = set(verdict.passed)
         reply["Nodes"] = {"items": [n for n in request.nodes if n["metadata"]["name"] in passed]}
     resolvable, unresolvable = reply["FailedNodes"], reply["FailedAndUnresolvableNodes"]
-    for name, (_, text, eviction_may_help) in verdict.refused.items():
-        (resolvable if eviction_may_help else unresolvable)[name] = _after_a_count(text)
+    for reason, names in verdict.refused.items():
+        failed = resolvable if reason.eviction_may_help else unresolvable
+        # The scheduler puts a count in front, and "3 4 GPUs free" would not read well.
+        failed.update(dict.fromkeys(names, f"node(s): {reason.text}"))
     return reply
 
 
@@ -108,12 +109,6 @@ def preempt_reply(candidates: Mapping[str, Victims]) -> Json:
 def _limit_nodes(names: Collection[str]) -> None:
     if len(names) > MOST_NODES:
         raise BadRequest(f"the request names {len(names)} nodes; the limit is {MOST_NODES}")
-
-
-@lru_cache(maxsize=1024)
-def _after_a_count(text: str) -> str:
-    """The scheduler puts a count in front, and "3 4 GPUs free" would not read well."""
-    return f"node(s): {text}"
 
 
 def _envelope(body: bytes) -> Json:

@@ -15,6 +15,7 @@ from extender.core.marks import Hold, Restriction
 from extender.core.node import Node
 from extender.core.offers import Roster
 from extender.core.pod import Job, Pod
+from extender.core.refusal import UNKNOWN_NODE
 from extender.records.boards import board_topology
 from tests.core.strategies import boards, every_valid_set
 
@@ -67,6 +68,21 @@ def test_a_refusal_names_what_is_in_the_way(used, node, size, text, eviction_may
     refusal = why_not(ledger_with(*(running(each, each) for each in used), **node), size)
     assert text in refusal.text
     assert refusal.eviction_may_help == eviction_may_help
+
+
+def test_a_remembered_refusal_follows_its_node_and_names_only_those_on_offer():
+    def reasons(*offered):
+        refused = seating.refusals(ledger, pod("new", 8), set(offered))
+        return {reason.text: names for reason, names in refused.items()}
+
+    ledger = ledger_with(running("first", "0"))
+    assert reasons("a", "b") == {"only 7 GPUs free": {"a"}, UNKNOWN_NODE.text: {"b"}}
+    ledger.observe_pod(running("second", "1"), 0)
+    ledger.observe_node(Node(name="b", layout=H100, withheld={"0": "hot"}))
+    assert reasons("a") == {"only 6 GPUs free": {"a"}}
+    assert reasons("b") == {"the partition has a withheld chip": {"b"}}
+    ledger.forget_node("a")
+    assert reasons("a") == {UNKNOWN_NODE.text: {"a"}}
 
 
 def test_the_devices_of_an_unavailable_partition_serve_in_other_sets():

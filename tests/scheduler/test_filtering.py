@@ -44,7 +44,7 @@ def seat(extender, obj, nodes="a"):
     """The node and devices that filter answers with, as "a:01", or else why it refuses node a."""
     verdict = filter_nodes(extender, read_pod(obj), set(nodes))
     if not verdict.passed:
-        return verdict.refused["a"].cause
+        return next(reason.cause for reason, names in verdict.refused.items() if "a" in names)
     claim = extender.ledger.claims[obj["metadata"]["uid"]]
     assert list(verdict.passed) == [claim.node]
     return f"{claim.node}:{''.join(claim.devices)}"
