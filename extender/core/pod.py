@@ -24,6 +24,7 @@ class Gang(NamedTuple):
     size: int | None  # None where another object states it.
     source: str  # Which convention named it.
     leader: bool = False
+    own_partition: bool = False  # Whether it asks for an NVLink logical partition to itself.
 
 
 class Taint(NamedTuple):

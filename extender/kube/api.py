@@ -66,6 +66,11 @@ class Api:
             for item in page.get("items") or ():
                 yield item
 
+    async def pods_on(self, node: str) -> list[Json]:
+        """The node's unfinished pods, GPU or not."""
+        query = {"fieldSelector": f"{UNFINISHED},spec.nodeName={node}"}
+        return [obj async for obj in self.items(PODS, query)]
+
     async def annotate_node(
         self, name: str, annotations: Annotations, version: str | None = None
     ) -> Json:
@@ -109,10 +114,9 @@ class Api:
                 raise
             return None
 
-    async def nominate(self, namespace: str, name: str, version: int, node: str) -> None:
-        """Tell kube-scheduler which node to try first, if the pod is still at this version."""
-        metadata = {"resourceVersion": str(version)}
-        patch = {"metadata": metadata, "status": {"nominatedNodeName": node}}
+    async def nominate(self, namespace: str, name: str, node: str, **preconditions: str) -> None:
+        """Tell kube-scheduler which node to try first, if the pod has this metadata."""
+        patch = {"metadata": preconditions, "status": {"nominatedNodeName": node}}
         await self.call("PATCH", f"{pod_path(namespace, name)}/status", patch)
 
     async def bind(

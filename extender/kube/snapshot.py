@@ -57,6 +57,6 @@ async def read_one_node(api: Api, name: str, now: float, scope: Scope | None = N
         raise UserError(f"there is no node named {name!r}; `kubectl get nodes` lists them")
     snapshot = Snapshot()
     snapshot.add_node(node, scope or Scope())
-    async for pod in api.items(PODS, {"fieldSelector": f"{UNFINISHED},spec.nodeName={name}"}):
+    for pod in await api.pods_on(name):
         snapshot.add_pod(pod, now)
     return snapshot

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from extender.core.gangs.packing import PartitionedGang
 from extender.core.pod import Gang
 
 NAME = "fabricfit.io/gang"
@@ -46,13 +45,12 @@ def read_gang(
     if not name:
         return None
     size = _size(stated.get(SIZE_KEYS[source], stated.get(SIZE)))
-    partitioned = stated.get(OWN_PARTITION, "").lower() == "true"
-    if size == 1 and source == LEADER_WORKER_SET and not partitioned:
+    own_partition = stated.get(OWN_PARTITION, "").lower() == "true"
+    if size == 1 and source == LEADER_WORKER_SET and not own_partition:
         return None
     # Kueue's fast admission is for groups whose first pod runs before the others are created.
     leader = stated.get(_WORKER_INDEX) == "0" or stated.get(_FAST_ADMISSION) == "true"
-    kind = PartitionedGang if partitioned else Gang
-    return kind(f"{namespace}/{name[:_LONGEST_NAME]}", size, source, leader)
+    return Gang(f"{namespace}/{name[:_LONGEST_NAME]}", size, source, leader, own_partition)
 
 
 def _name(stated: Mapping[str, str]) -> tuple[str | None, str]:

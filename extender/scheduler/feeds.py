@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from collections.abc import Set as AbstractSet
 
+from extender.core.account import Account
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 from extender.records.base import Json
@@ -15,6 +16,8 @@ from extender.scheduler.settings import SchedulerSettings
 
 class NodeFeed:
     def __init__(self, ledger: Ledger, settings: SchedulerSettings) -> None:
+        self.observers: list[Callable[[str, Account | None, Json | None], None]] = []
+        """Told, after the ledger, of a node's name, last account and new object, if it has one."""
         self._ledger = ledger
         self._managed = Selector.parse(settings.node_selector)
         self._domain_label = settings.domain_label
@@ -26,7 +29,11 @@ class NodeFeed:
         return set(self._ledger.nodes)
 
     def put(self, obj: Json) -> None:
-        self._ledger.observe_node(read_node(obj, self._managed, self._domain_label))
+        node = read_node(obj, self._managed, self._domain_label)
+        before = self._ledger.accounts.get(node.name)
+        self._ledger.observe_node(node)
+        for observer in self.observers:
+            observer(node.name, before, obj)
 
     def put_reply(self, obj: Json) -> None:
         """A reply can arrive after the watch has seen the deletion, and must not undo it."""
@@ -34,7 +41,10 @@ class NodeFeed:
             self.put(obj)
 
     def drop(self, key: str) -> None:
+        before = self._ledger.accounts.get(key)
         self._ledger.forget_node(key)
+        for observer in self.observers:
+            observer(key, before, None)
 
 
 class PodFeed:

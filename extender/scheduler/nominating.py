@@ -56,10 +56,9 @@ class Nominator:
     def _is_worthwhile(self) -> bool:
         settings = self._extender.settings
         return (
-            settings.plan_ahead
+            settings.plans_ahead_on(len(self._ledger.nodes))
             and not settings.always_score
             and len(self._ledger.pending) >= _BACKLOG
-            and len(self._ledger.nodes) >= settings.plan_ahead_from
         )
 
     def _is_only_a_plan(self, claim: Claim) -> bool:
@@ -108,7 +107,9 @@ class Nominator:
             return
         claim = self._plans[pod.uid] = ledger.reserve(pod, *seat, now)
         try:
-            await self._extender.api.nominate(pod.namespace, pod.name, pod.version, seat.node)
+            await self._extender.api.nominate(
+                pod.namespace, pod.name, seat.node, resourceVersion=str(pod.version)
+            )
         except ApiError as error:
             if self._is_only_a_plan(claim):
                 ledger.abandon(claim)

@@ -46,6 +46,9 @@ class SchedulerSettings(Section):
     """How often watches are renewed. A silent one is noticed a little after this."""
     lease: LeaseSettings = Field(default_factory=LeaseSettings)
 
+    def plans_ahead_on(self, nodes: int) -> bool:
+        return self.plan_ahead and nodes >= self.plan_ahead_from
+
     @field_validator("node_selector")
     @classmethod
     def _is_a_selector(cls, text: str) -> str:

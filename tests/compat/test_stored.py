@@ -8,7 +8,6 @@ import pytest
 
 from extender.core import seating
 from extender.core.gangs.holds import holds_by_gang
-from extender.core.gangs.packing import PartitionedGang
 from extender.core.ledger import Ledger
 from extender.fabrics.composable.objects import Growth, Request
 from extender.fabrics.composable.verdicts import HEALTH
@@ -94,7 +93,7 @@ def test_a_pod_keeps_its_set_its_hints_and_its_gang():
     pod = read_pod(made)
     assert (pod.devices, pod.job.duration, pod.movable) == (("0", "1"), 5400, True)
     assert (pod.gang.key, pod.gang.size) == ("default/ring", 4)
-    assert isinstance(pod.gang, PartitionedGang)
+    assert pod.gang.own_partition
 
 
 def test_moves_and_changes_in_flight_are_remembered():

@@ -1,6 +1,5 @@
 import pytest
 
-from extender.core.gangs.packing import PartitionedGang
 from extender.core.pod import Gang
 from extender.records.gangs import BAD_SIZE, read_gang
 
@@ -51,4 +50,4 @@ def test_a_bad_size_is_neither_guessed_nor_taken_for_no_gang(size):
 @pytest.mark.parametrize(("value", "asks"), [("true", True), ("True ", True), ("false", False)])
 def test_a_gang_of_any_convention_may_ask_for_a_partition(value, asks):
     gang = read_gang("ml", KUEUE, {"fabricfit.io/own-partition": value})
-    assert isinstance(gang, PartitionedGang) == asks
+    assert gang.own_partition == asks

@@ -7,13 +7,7 @@ from typing import NamedTuple
 from extender.core.fleet import Fleet, Host
 from extender.core.gangs.domains import Domain
 from extender.core.placement.placer import Placer
-from extender.core.pod import Gang, Pod
-
-
-class PartitionedGang(Gang):
-    """A gang that asks for an NVLink logical partition of its own."""
-
-    __slots__ = ()
+from extender.core.pod import Pod
 
 
 class Member(NamedTuple):

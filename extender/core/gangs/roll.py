@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from extender.core.gangs.packing import PartitionedGang
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 
@@ -46,7 +45,7 @@ class Roll:
 
     @property
     def wants_partition(self) -> bool:
-        return any(isinstance(pod.gang, PartitionedGang) for pod in self.present)
+        return any(pod.gang and pod.gang.own_partition for pod in self.present)
 
     @property
     def anchor(self) -> str | None:

@@ -22,7 +22,6 @@ def attach(extender: Extender, settings: ComposableSettings) -> None:
         extender.duties.append(partial(lift_restrictions, extender.ledger, SOURCE))
         return
     hosts, inventory = Hosts(extender), Inventory(extender)
-    extender.nodes = hosts
     parts = extender, settings, hosts, inventory
     marker = Marker(*parts)
 

@@ -7,8 +7,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.objects import Request
 from extender.fabrics.composable.verdicts import HEALTH, device_of, is_composable
-from extender.kube.api import PODS, UNFINISHED, Api, pod_path
-from extender.records.base import Json
+from extender.kube.api import pod_path
 from extender.records.eligibility import Eligibility
 from extender.records.footprints import Footprint, read_amounts, read_footprint, total
 from extender.scheduler.state import Extender
@@ -21,12 +20,6 @@ class Choice(NamedTuple):
     model: str
     missing: int
     request: Request | None  # Ours, if the node has one already.
-
-
-async def pods_on(api: Api, node: str) -> list[Json]:
-    """The node's unfinished pods, GPU or not, straight from the API server."""
-    fields = f"spec.nodeName={node},{UNFINISHED}"
-    return [obj async for obj in api.items(PODS, {"fieldSelector": fields})]
 
 
 class Chooser:
@@ -86,7 +79,7 @@ class Chooser:
         ) and all(layout.mask([device_of(layout, each)]) for each in resources if each.uuid)
 
     async def _has_room(self, pod: Pod, footprint: Footprint, node: str) -> bool:
-        tenants = [read_footprint(obj) for obj in await pods_on(self._api, node)]
+        tenants = [read_footprint(obj) for obj in await self._api.pods_on(node)]
         host = self._hosts.growable.get(node)
         if host is None or any(footprint.clashes_with(tenant) for tenant in tenants):
             return False

@@ -8,7 +8,6 @@ from cachetools import TTLCache
 from extender.core.account import Account
 from extender.fabrics.composable.verdicts import ORPHAN_TERM
 from extender.records.base import Json, read_version
-from extender.scheduler.feeds import NodeFeed
 from extender.scheduler.state import Extender
 
 MODEL_LABEL = "fabricfit.io/composable-model"
@@ -23,40 +22,36 @@ class Growable(NamedTuple):
     allocatable: dict[str, str]
 
 
-class Hosts(NodeFeed):
-    """Takes the node feed's place, so that a new GPU is judged before any request can see it."""
+class Hosts:
+    """Observes the node feed, so that a new GPU is judged before any request can see it."""
 
     def __init__(self, extender: Extender) -> None:
-        super().__init__(extender.ledger, extender.settings)
         self.on_change: Callable[[str], None] = lambda node: None
         self.growable: dict[str, Growable] = {}
         self.arrivals: TTLCache[str, set[str]] = TTLCache(1 << 14, ORPHAN_TERM, extender.clock)
         """By node, the devices that have turned up and are yet to be judged."""
         self.watching_since: float | None = None
-        self._clock = extender.clock
+        self._ledger, self._clock = extender.ledger, extender.clock
         self._machines: dict[str, str] = {}
         self._familiar: dict[str, set[str]] = {}  # Devices that dropped out with no detach.
+        extender.nodes.observers.append(self._observe)
 
     def title(self, node: str) -> str:
         machine = self._machines.get(node)
         return f"node {node} (machine {machine})" if machine else f"node {node}"
 
-    def put(self, obj: Json) -> None:
-        name, accounts = self.key(obj), self._ledger.accounts
-        before = accounts.get(name)
-        super().put(obj)
+    def _observe(self, name: str, before: Account | None, obj: Json | None) -> None:
+        if obj is None:
+            for table in (self.growable, self.arrivals, self._machines, self._familiar):
+                table.pop(name, None)
+            return
         self.watching_since = self.watching_since or self._clock()
         if read_version(obj["metadata"]) == self._ledger.nodes[name].version:  # Replies can lag.
             self._note(name, obj)
-        after = accounts.get(name)
+        after = self._ledger.accounts.get(name)
         if before and after and before.layout is not after.layout and before.node.layout:
             self._compare(before, after)
         self.on_change(name)
-
-    def drop(self, key: str) -> None:
-        super().drop(key)
-        for table in (self.growable, self.arrivals, self._machines, self._familiar):
-            table.pop(key, None)
 
     def _note(self, name: str, obj: Json) -> None:
         metadata = obj["metadata"]

@@ -11,7 +11,6 @@ from http import HTTPStatus
 from extender.core.account import Account
 from extender.core.marks import Restriction
 from extender.core.picture.supply import counted
-from extender.fabrics.composable.choosing import pods_on
 from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.objects import Request
@@ -88,7 +87,7 @@ class Returner:
         await store_marks(extender, node)
         # A pod that bypassed us may be on the node, and not yet in our watch.
         pods = [
-            read_pod(obj, extender.settings.resources) for obj in await pods_on(extender.api, node)
+            read_pod(obj, extender.settings.resources) for obj in await extender.api.pods_on(node)
         ]
         account = self._ledger.accounts.get(node)
         if any(pod and pod.size for pod in pods) or account is None or _is_busy(account):

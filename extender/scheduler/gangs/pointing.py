@@ -1,7 +1,6 @@
 """Nominates each member's node, which spares kube-scheduler a search of a large fleet."""
 
 from extender.core.pod import Pod
-from extender.kube.api import pod_path
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
 from extender.scheduler.state import Extender
@@ -15,8 +14,7 @@ class Pointer:
         extender.every(2.0, self._withdraw_all)
 
     def point(self, pod: Pod, node: str) -> None:
-        settings = self._extender.settings
-        if settings.plan_ahead and len(self._ledger.nodes) >= settings.plan_ahead_from:
+        if self._extender.settings.plans_ahead_on(len(self._ledger.nodes)):
             self._to_point[pod.uid] = node
 
     async def _point_all(self) -> None:
@@ -40,11 +38,9 @@ class Pointer:
         pod = self._ledger.pending.get(uid)
         if pod is None or uid in self._ledger.claims:
             return
-        # With no version as a precondition, since the waker touches the pod at the same moment.
-        patch = {"metadata": {"uid": uid}, "status": {"nominatedNodeName": node}}
         try:
-            path = f"{pod_path(pod.namespace, pod.name)}/status"
-            await self._extender.api.call("PATCH", path, patch)
+            # With no version as a precondition, since the waker touches the pod at the same moment.
+            await self._extender.api.nominate(pod.namespace, pod.name, node, uid=uid)
         except ApiError as error:
             if error.status not in (404, 409, 422):  # The pod is gone, replaced or bound.
                 raise

@@ -7,7 +7,7 @@ exclude one another. Only that gap is closed here, and only for plans that share
 from collections.abc import Iterable, Sequence
 
 from extender.core.pod import Pod
-from extender.kube.api import PODS, UNFINISHED, Api, node_path, pod_path
+from extender.kube.api import Api, node_path, pod_path
 from extender.records.footprints import (
     Amounts,
     Footprint,
@@ -65,8 +65,7 @@ class Sharing:
         async def read_node(name: str) -> None:
             node = await self._api.find(node_path(name)) or {}
             whole = read_amounts(node.get("status", {}).get("allocatable"))
-            there = self._api.items(PODS, {"fieldSelector": f"spec.nodeName={name},{UNFINISHED}"})
-            used = total([read_requests(obj["spec"]) async for obj in there])
+            used = total(read_requests(obj["spec"]) for obj in await self._api.pods_on(name))
             spare = {resource: has - used.get(resource, 0) for resource, has in whole.items()}
             self._spare[name] = now, spare
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from extender.core.pod import Job, Pod
 from extender.core.room.sites import Resident
 from extender.core.room.victims import eviction_price
-from extender.kube.api import PODS, UNFINISHED, node_path
+from extender.kube.api import node_path
 from extender.records.base import Json, read_time
 from extender.records.footprints import (
     Amounts,
@@ -32,8 +32,7 @@ class Tenancy:
     async def read(cls, room: Room, node: str, pod: Pod, budgets: Budgets) -> "Tenancy":
         api = room.extender.api
         status = (await api.find(node_path(node)) or {}).get("status") or {}
-        query = {"fieldSelector": f"{UNFINISHED},spec.nodeName={node}"}
-        pods = {obj["metadata"]["uid"]: obj async for obj in api.items(PODS, query)}
+        pods = {obj["metadata"]["uid"]: obj for obj in await api.pods_on(node)}
         nominees = [
             want
             for want in room.wants.by_uid.values()

@@ -27,7 +27,6 @@ class World:
         self.extender.leadership.leads = lambda: True
         self.ledger = self.extender.ledger
         self.hosts, self.inventory = Hosts(self.extender), Inventory(self.extender)
-        self.extender.nodes = self.hosts
         chosen = ComposableSettings(enabled=True, **settings)
         self.parts = self.extender, chosen, self.hosts, self.inventory
         self.marker = Marker(*self.parts)
@@ -37,7 +36,7 @@ class World:
     def report(self, *gpus, topology=None):
         """As the node's plugin would."""
         node = manifests.node("box", topology or pcie(gpus), labels={MODEL_LABEL: MODEL})
-        self.hosts.put(self.stored(node))
+        self.extender.nodes.put(self.stored(node))
 
     def resource(self, name, state, gpu="", error="", *, created=None, **metadata):
         metadata = {"labels": {MANAGED_BY: "ours"}, **metadata}
