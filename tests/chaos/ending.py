@@ -11,7 +11,7 @@ from tests.chaos.auditor import size_of
 _SURPLUS = 48  # Pods of one GPU: far more than the chips that are then released.
 _LARGER = [2, 4, 8] * 12  # More of each size than the nodes that are then emptied can take.
 _GANG = {"fabricfit.io/gang": "last", "fabricfit.io/gang-size": "3"}
-_LAG = 2.0
+_LAG = 6.0  # Time for the scheduler to try every waiting pod, but not for the extender to give up.
 
 
 def saturate(world):
@@ -27,14 +27,17 @@ def saturate(world):
 
 
 def release(world):
+    """On bare nodes only: a plugin's report would be a second event, which wakes every pod."""
     with _extenders_hear_last(world):
-        for node in world.nodes:
+        for node in world.bare:
             world.release(node)
         time.sleep(_LAG)
 
 
 def fragment(world):
     """Frees a lone GPU on each node, which no waiting pod can use, and two whole nodes."""
+    for node in world.servers:
+        world.release(node)
     waiting = world.lab.pods(fieldSelector="spec.nodeName=")
     _end(world, [each for each in waiting if size_of(each) == 1])
     bound, emptied = _bound(world), (world.nodes[0], world.nodes[-1])
