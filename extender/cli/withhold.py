@@ -118,7 +118,10 @@ def _standing(ledger: Ledger, obj: Json) -> Standing:
 
 
 def _still_echoes(standing: Standing, released: Mapping[str, str]) -> bool:
-    """The plugin's status begins with the operator's reason until it has seen the release."""
+    """The plugin's status repeats a mistake or the operator's reason until it has seen the edit."""
+    node = standing.account.node
+    if node.blocked and node.blocked.startswith(annotation.KEY) and not node.fault:
+        return True
     return any(standing.withheld.get(chip, "").startswith(why) for chip, why in released.items())
 
 

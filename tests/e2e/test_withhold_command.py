@@ -160,6 +160,14 @@ def test_release_waits_for_the_plugin_to_tell_what_else_is_wrong(lab, tmp_path):
     assert "It stays withheld for another cause: card 1 chip 0: health is Alarm." in said
 
 
+def test_release_waits_for_the_plugin_to_reopen_a_node_that_a_typo_closed(lab):
+    lab.start_node("hgx-1")
+    lab.api.patch("/api/v1/nodes/hgx-1", {"metadata": {"annotations": {WITHHOLD: "typo"}}})
+    lab.wait_event("hgx-1", "GPUsBlocked", "Node")
+
+    assert "The node takes GPU pods again." in fabricfit(lab, "release", "hgx-1", "typo")
+
+
 def test_a_withheld_chip_keeps_its_pod_and_takes_no_new_one_until_released(lab):
     lab.start_node("hgx-1")
     lab.start_fabricfit()
