@@ -32,7 +32,7 @@ def test_with_no_history_an_older_pod_is_expected_to_last_longer():
 
 
 def test_each_namespace_has_its_own_habits_and_a_new_one_gets_the_mix():
-    lifetimes = taught((OURS, 5 * MINUTE, 100), (THEIRS, 2 * DAY, 100))
+    lifetimes = taught((OURS, 5 * MINUTE, 1000), (THEIRS, 2 * DAY, 1000))
     assert ended_within(lifetimes.curve(OURS, 0), HOUR) > 0.9
     assert ended_within(lifetimes.curve(THEIRS, 0), HOUR) < 0.1
     assert 0.4 < ended_within(lifetimes.curve(Job(1, "new"), 0), HOUR) < 0.6

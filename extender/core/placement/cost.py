@@ -14,11 +14,11 @@ from extender.core.placement.lifetimes import PERIODS, Curve, group_of
 from extender.core.placement.outlook import Outlook, reach
 from extender.core.pod import Job
 
-_HORIZON = 75 * 86_400.0  # Time this far ahead counts half.
+_HORIZON = 28 * 86_400.0  # Time this far ahead counts half.
 _PERIOD_WEIGHTS = tuple((end - start) / (1 + end / 2**0.5 / _HORIZON) for start, end in PERIODS)
 
 # The weights are relative to delaying the whole node for all of the pod's life.
-_DELAYING_HALF = 0.55
+_DELAYING_HALF = 0.7
 _BREAKING_HALF = 0.15
 
 
@@ -31,7 +31,7 @@ class Leanings(NamedTuple):
     snug: float  # It will not far outlast the pod, so room there is no use to a longer one.
 
 
-_UNDECLARED = Leanings(full=0.4, lasting=0.8, kin=1.0, snug=0.0)
+_UNDECLARED = Leanings(full=0.3, lasting=0.8, kin=1.3, snug=0.0)
 _DECLARED = Leanings(full=0.15, lasting=0.0, kin=0.0, snug=1.3)
 
 

@@ -31,8 +31,16 @@ _BAND_REACHED = [
 ]
 """For a pod in each age band, the band that it will be entering by the middle of each period."""
 
-_PRIOR = tuple(0.03 if start < 50 else 0.13 for start in _BAND_STARTS)  # The share ending there.
-_PRIOR_PODS = 7.0  # How many pods' worth of evidence the table leaned on is given.
+_WORKDAY = 8 * 3600.0
+_PRIOR = tuple(
+    0.03 if start < 50 else min(0.5, 0.17 * max(1.0, start / _WORKDAY) ** 0.3)
+    for start in _BAND_STARTS
+)
+"""The share of pods that end in each band. It rises, or a pod some days old would look immortal."""
+
+# How many pods' worth of evidence the table leaned on is given. Few pods get very old, so a size's
+# own count of them is mostly chance.
+_SIZE_LEANS, _GROUP_LEANS = 100.0, 5.0
 _SUREST = 0.95  # No band is certain death, so that a pod may outlive all before it.
 _NEWS = 0.1  # A table is worked out again once this share of its pods is new.
 _MEMORY = 4096  # At this many pods the counts are halved, so that old habits fade.
@@ -91,12 +99,15 @@ class _Table:
             self.ended = [count / 2 for count in self.ended]
             self._pods /= 2
 
-    def work_out(self, running: Mapping[int, int], prior: Sequence[float]) -> _Forecast:
-        hazards, reached = [0.0] * BANDS, _PRIOR_PODS
+    def work_out(
+        self, running: Mapping[int, int], prior: Sequence[float], pods: float
+    ) -> _Forecast:
+        """The prior counts for this many pods."""
+        hazards, reached = [0.0] * BANDS, pods
         for band in reversed(range(BANDS)):
             ended, inside = self.ended[band], running.get(band, 0)
             reached += ended + inside
-            hazard = (ended + _PRIOR_PODS * prior[band]) / (reached - inside / 2)
+            hazard = (ended + pods * prior[band]) / (reached - inside / 2)
             hazards[band] = hazard if hazard < _SUREST else _SUREST
         self.forecast, self._news = _Forecast(hazards), 0.0
         return self.forecast
@@ -142,11 +153,13 @@ class Lifetimes:
             return table.forecast
         if (peers := self._sizes.get(job.size)) is None:
             return _NO_HISTORY
-        of_size = peers.forecast or peers.work_out(self._running.get(job.size, {}), _PRIOR)
+        running = self._running.get(job.size, {})
+        of_size = peers.forecast or peers.work_out(running, _PRIOR, _SIZE_LEANS)
         # A group that is only asked about displaces none that has been learned.
         if table is None and (group not in self._running or len(self._groups) >= MOST_GROUPS):
             return of_size
-        return self._table(group).work_out(self._running.get(group, {}), of_size.hazards)
+        running = self._running.get(group, {})
+        return self._table(group).work_out(running, of_size.hazards, _GROUP_LEANS)
 
     def _table(self, group: Group) -> _Table:
         if group not in self._groups:

@@ -18,10 +18,10 @@ from extender.core.pod import Job
 TOP_GRADE = 10
 _LOWEST_USED_GRADE = 5
 
-_SHORTLIST = 24  # The most hosts that are weighed for one pod.
+_SHORTLIST = 32  # The most hosts that are weighed for one pod.
 _NEWEST = 2  # Of each tier's places on the shortlist, these go to the hosts changed last.
 _FEW_IDLE = 32
-_BURST = 60.0  # Seconds after a pod's start in which more of its burst may follow.
+_BURST = 5.0  # Seconds after a pod's start in which more of its burst may follow.
 _ALIKE = 0.06  # Pods whose reaches differ by less are expected to last about equally long.
 
 
@@ -133,7 +133,9 @@ def _shortlist(
     for position, hosts in enumerate(tiers):
         if room <= 0:
             break
-        places = max(_NEWEST + 1, room // (len(tiers) - position))
+        share = room // (len(tiers) - position)
+        kept_back = sum(min(share, len(later)) for later in tiers[position + 1 :])
+        places = max(_NEWEST + 1, room - kept_back)
         names = list(islice(_among(hosts, allowed), places))
         if len(names) == places < len(hosts):
             names[-_NEWEST:] = islice(_among(reversed(hosts), allowed), _NEWEST)
