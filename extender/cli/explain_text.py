@@ -12,8 +12,8 @@ from extender.cli.status_text import node_text
 from extender.core.explanation.pods import Explanation
 from extender.core.explanation.sets import NearSet
 from extender.core.ledger import Ledger
-from extender.core.picture.supply import counted
 from extender.core.units import format_duration
+from extender.core.words import counted
 
 _TALLIES = 8
 _GRID = ("", "")

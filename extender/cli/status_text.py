@@ -10,13 +10,13 @@ from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.cli.sections import heading, indented, table
 from extender.core.account import Account
-from extender.core.explanation.remedies import listed
 from extender.core.picture.census import DeviceState, DomainPicture
 from extender.core.picture.fleet import Listing, NodeCounts, Picture
 from extender.core.picture.nodes import HoldPicture, NodePicture, RestrictionPicture, node_picture
-from extender.core.picture.supply import SizeSupply, Supply, counted
+from extender.core.picture.supply import SizeSupply, Supply
 from extender.core.picture.waits import GangPicture, WaitingPod
 from extender.core.units import format_duration
+from extender.core.words import counted, listed
 from extender.runtime.errors import clipped
 
 T = TypeVar("T")

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from extender.core.board import Board
+from extender.core.words import gpus
 
 
 class Cause(Enum):
@@ -31,10 +32,6 @@ class Refusal(NamedTuple):
 
 
 UNKNOWN_NODE = Refusal(Cause.UNKNOWN_NODE, "fabricfit has not seen this node yet")
-
-
-def gpus(count: int) -> str:
-    return f"{count} GPU" if count == 1 else f"{count} GPUs"
 
 
 @lru_cache(maxsize=1 << 14)

@@ -90,9 +90,7 @@ class HttpTransport:
                     raise ApiError(response.status, _complaint(await response.read()))
                 yield response
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            if isinstance(
-                error, aiohttp.ClientSSLError
-            ):  # The cluster may have a new CA.
+            if isinstance(error, aiohttp.ClientSSLError):  # The cluster may have a new CA.
                 await self._reload()
             cause = str(error) or "timed out"
             server = self._credentials.server

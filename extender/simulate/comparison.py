@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from extender.core.picture.supply import counted
 from extender.core.units import format_duration
+from extender.core.words import counted
 from extender.simulate.score import Score
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Trace

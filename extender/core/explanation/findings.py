@@ -11,7 +11,7 @@ from extender.core.gangs.domains import Domains
 from extender.core.ledger import Ledger
 from extender.core.picture.census import Closure, shape_of
 from extender.core.picture.nodes import HoldPicture
-from extender.core.picture.supply import counted, shortage
+from extender.core.picture.supply import shortage
 from extender.core.picture.waits import (
     MAKING_ROOM,
     SCHEDULER,
@@ -20,8 +20,9 @@ from extender.core.picture.waits import (
     describe_hold,
 )
 from extender.core.pod import Pod
-from extender.core.refusal import Cause, gpus
+from extender.core.refusal import Cause
 from extender.core.seating import held_against
+from extender.core.words import counted, gpus, listed
 
 WRONG_SCHEDULER, NO_NODE_ALLOWED = "wrong_scheduler", "no_node_allowed"
 
@@ -57,7 +58,7 @@ def room_coming(holds: Sequence[HoldPicture]) -> Finding | None:
     if not holds:
         return None
     hold = holds[0]
-    pods = remedies.listed(hold.staying + hold.leaving)
+    pods = listed(hold.staying + hold.leaving)
     remedy = [f"Wait: the set is its own once it is clear of {pods}."] if pods else []
     return Finding(MAKING_ROOM, describe_hold(hold), remedy)
 

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from extender.core.explanation import findings, remedies
+from extender.core.explanation import findings
 from extender.core.explanation.sets import NearSet, nearest_sets
 from extender.core.ledger import Ledger
 from extender.core.picture.census import Census
 from extender.core.picture.nodes import HoldPicture
 from extender.core.picture.waits import GangPicture, Reasons
 from extender.core.pod import Pod
+from extender.core.words import listed
 
 _NEAREST = 3
 
@@ -71,7 +72,7 @@ def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> 
     if pod.gang and pod.gang.key in ledger.gangs:
         told.gang = reasons.gang(pod.gang.key)
     if told.state == "gated":
-        told.remedies = [f"Whoever set {remedies.listed([*around.gates])} must remove it."]
+        told.remedies = [f"Whoever set {listed([*around.gates])} must remove it."]
     elif told.state == "waiting":
         told.holds = reasons.holds(pod)
         _add_wait(told, ledger, pod, around, now)

@@ -7,14 +7,7 @@ from extender.core.explanation.sets import NearSet
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.core.units import format_duration
-
-_NAMED = 4
-
-
-def listed(words: Sequence[str]) -> str:
-    if len(words) > _NAMED:
-        words = [*words[: _NAMED - 1], f"{len(words) - _NAMED + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+from extender.core.words import listed
 
 
 def for_size(pod: Pod, sizes: Sequence[int]) -> list[str]:

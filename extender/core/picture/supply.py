@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from extender.core.ledger import Ledger
 from extender.core.picture.census import Census, DeviceState, Shape
-from extender.core.refusal import Cause, gpus
+from extender.core.refusal import Cause
+from extender.core.words import counted, gpus
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,10 +34,6 @@ class Supply:
 class Shortage(NamedTuple):
     cause: Cause
     text: str
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def supplies(census: Census, ledger: Ledger) -> list[Supply]:

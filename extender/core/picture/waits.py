@@ -9,9 +9,10 @@ from extender.core.ledger import Ledger
 from extender.core.marks import claim_keys
 from extender.core.picture.census import Census
 from extender.core.picture.nodes import HoldPicture, hold_picture
-from extender.core.picture.supply import Shortage, counted, shortage
+from extender.core.picture.supply import Shortage, shortage
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
+from extender.core.words import counted
 
 MAKING_ROOM, SCHEDULER = "making_room", "scheduler"
 

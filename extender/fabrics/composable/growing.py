@@ -15,10 +15,10 @@ from http import HTTPStatus
 
 from cachetools import TTLCache
 
-from extender.core.picture.supply import counted
 from extender.core.pod import Pod
 from extender.core.room.sites import Why
 from extender.core.units import format_duration
+from extender.core.words import counted
 from extender.fabrics.composable.choosing import Choice, Chooser
 from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory

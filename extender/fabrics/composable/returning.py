@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from extender.core.account import Account
 from extender.core.marks import Restriction
-from extender.core.picture.supply import counted
+from extender.core.words import counted
 from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.objects import Request
