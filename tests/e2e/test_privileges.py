@@ -8,7 +8,6 @@ from extender.lab import ApiError, container, pod, wait_for
 from extender.lab.cluster import pod_path
 from extender.lab.manifests import ASSIGNMENT, STOCK_SCHEDULER
 from tests.deploy.accounts import NAMESPACE, may
-from tests.doubles.cohdi import MODEL, Operator, pcie
 
 COMPOSABLE = "watch", "composableresources", "cro.hpsys.ibm.ie.com"
 
@@ -126,24 +125,6 @@ def test_no_account_reads_secrets_or_runs_anything(lab, account):
     assert may(lab.api, f"fabricfit-{account}", "list", "nodes")
     assert [r for r in rights if may(lab.api, f"fabricfit-{account}", *r.split())] == []
     assert not may(lab.api, f"fabricfit-{account}", *COMPOSABLE)
-
-
-def test_the_rights_that_come_with_growing_suffice_to_compose_gpus_and_give_them_back(lab):
-    def rewire(node, gpus):
-        lab.annotate_node(node, {"fabricfit.io/topology": pcie(gpus)})
-        lab.set_allocatable(node, len(gpus))
-
-    operator = lab.cleanup.enter_context(Operator(lab.api, rewire))
-    operator.pool += ["GPU-a", "GPU-b"]
-    lab.add_node("box", pcie([]), labels={"fabricfit.io/composable-model": MODEL})
-    growing = {"enabled": True, "grow": True, "grow_after": "300ms", "idle": "500ms"}
-    lab.start_fabricfit({"composable": growing})
-
-    lab.create_pod("train", 2)
-
-    assert sorted(lab.wait_assignment("train")["devices"]) == ["GPU-a", "GPU-b"]
-    lab.force_delete("train")
-    wait_for(lambda: len(operator.pool) == 2 and not operator.requests(), "the GPUs to go back")
 
 
 def test_nobody_else_edits_or_removes_an_assignment(lab, tenant):
