@@ -5,6 +5,7 @@ own libraries are left out. /proc is this machine's, with as many descriptors as
 The file backend runs beside them, for comparison.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -72,6 +73,7 @@ def processor_seconds(family: list[psutil.Process]) -> float:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with ControlPlane() as plane, Lab(plane) as lab, ExitStack() as stack:
         crowd_the_host(stack)
         plugins = {name: start(lab, name) for name in SETUPS}

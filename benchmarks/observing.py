@@ -3,6 +3,7 @@
 The figure is the processor time of the longest turn of the loop, which other load does not stretch.
 """
 
+import argparse
 import asyncio
 import gc
 import random
@@ -32,6 +33,7 @@ async def longest_turn(work: Callable[[], Awaitable[bytes]]) -> tuple[float, int
 
 
 async def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     world, chance = busy_day(NODES), random.Random(1)
     for number in range(PODS - len(world.ledger.pods)):
         world.pod(f"queued-{number}", 1 << number % 4, age=number)

@@ -1,5 +1,6 @@
 """The processor time of one placement on 5,000 nodes that run 20,000 pods of 200 namespaces."""
 
+import argparse
 import random
 import statistics
 import time
@@ -64,6 +65,7 @@ class World:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     for gap in (0.1, 120):
         world = World()
         everything = set(world.names)

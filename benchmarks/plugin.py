@@ -4,6 +4,7 @@ The real plugin runs with the file backend against the lab's API server and kube
 are timed at the kubelet's end, beside those of a plugin that only counts devices.
 """
 
+import argparse
 import statistics
 import time
 
@@ -50,6 +51,7 @@ def show(what: str, milliseconds: list[float]) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with ControlPlane() as plane, Lab(plane) as lab:
         lab.start_counting_node("counting")
         node = lab.start_node("hgx", flags=["--listen", f"127.0.0.1:{free_port()}"])

@@ -5,6 +5,7 @@ python -m benchmarks.recovery
 Both run under the real kube-scheduler with the shipped configuration, whose lease lasts 15 s.
 """
 
+import argparse
 import statistics
 import time
 
@@ -57,6 +58,7 @@ def failover(lab: Lab, blow: str) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with ControlPlane() as plane:
         with Lab(plane) as lab:
             reuse(lab)

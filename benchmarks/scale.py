@@ -28,7 +28,8 @@ FILLINGS = [
     ["01", "23", "4", "6"],
     ["0123", "4", "5", "6"],
 ]
-CALLS = 2000
+SIZES = [1, 1, 2, 4, 8, 8, 8, 8]  # No node is whole, so half of the pods are refused.
+CALLS = 4000
 OUTSTANDING = 200
 
 
@@ -49,21 +50,22 @@ def binding(pod: Json, uid: str, seat: tuple[str, list[str]]) -> tuple[str, Json
     return f"/api/v1/namespaces/default/pods/{name}/binding", body
 
 
-def filter_calls(extender: Process, nodes: list[str], sizes: list[int]) -> Iterator[float]:
-    """Milliseconds for each call. A pod that asks again gives up its earlier reservation."""
+def filter_calls(extender: Process, nodes: list[str]) -> Iterator[tuple[bool, float]]:
+    """Whether the pod fits, and the milliseconds. One that asks again gives up its reservation."""
     connection = http.client.HTTPConnection(extender.url.removeprefix("http://"))
     draw = random.Random(2)
     for number in range(CALLS):
         name = f"new-{number % OUTSTANDING}"
-        pod = manifests.pod(name, draw.choice(sizes), metadata={"uid": name})
+        pod = manifests.pod(name, draw.choice(SIZES), metadata={"uid": name})
         first = draw.randrange(len(nodes))
         body = orjson.dumps({"Pod": pod, "NodeNames": nodes[first:] + nodes[:first]})
         began = time.perf_counter()
         connection.request("POST", "/filter", body)
         reply = connection.getresponse().read()
-        yield 1000 * (time.perf_counter() - began)
-        if error := orjson.loads(reply)["Error"]:
-            raise SystemExit(error)
+        taken, verdict = time.perf_counter() - began, orjson.loads(reply)
+        if verdict["Error"]:
+            raise SystemExit(verdict["Error"])
+        yield bool(verdict["NodeNames"]), 1000 * taken
 
 
 def report(what: str, times: list[float]) -> None:
@@ -75,8 +77,9 @@ def measure(lab: Lab, nodes: list[str]) -> None:
     began = time.monotonic()
     extender = lab.start_extender()
     print(f"{len(nodes)} nodes, {8 * len(nodes)} pods: ready in {time.monotonic() - began:.1f} s")
-    report("pod fits", list(filter_calls(extender, nodes, [1, 1, 2, 4])))
-    report("every node refused", list(filter_calls(extender, nodes, [8])))
+    calls = list(filter_calls(extender, nodes))
+    report("pod fits", [taken for fits, taken in calls if fits])
+    report("every node refused", [taken for fits, taken in calls if not fits])
     print(
         f"  resident: {psutil.Process(extender.pid).memory_info().rss / 2**20:.0f} MiB", flush=True
     )

@@ -4,9 +4,11 @@ python -m benchmarks.throughput [--nodes 500 2000 5000] [--rounds 2] [--only fab
 
 The contestants take turns on one fleet of H100 nodes, each with a fresh scheduler. Every run is
 audited: no node may be overcommitted, and where sets are chosen, each must be valid and unshared.
+`stock-unscored` does the least that kube-scheduler can, so it is every contestant's ceiling.
 """
 
 import argparse
+import math
 import random
 import statistics
 import sys
@@ -24,6 +26,7 @@ from extender.lab.cluster import assignment_of
 
 SIZES = [1, 1, 1, 1, 2, 2, 4, 8]
 WARM_UP = 8
+BOARD = 8
 
 
 class Entry(NamedTuple):
@@ -33,18 +36,29 @@ class Entry(NamedTuple):
     sets: Callable[[list[Json]], dict[str, list[str]]] | None = None
 
 
-def tune(config: Json, share: int) -> None:
-    """Lift the client's rate limit, which would otherwise hold everybody to 50 pods a second."""
+class Result(NamedTuple):
+    rate: float
+    nodes_per_board: float  # Nodes used, over the fewest that would hold the pods.
+
+
+def tune(config: Json, share: int, *, scored: bool = True) -> None:
+    """With nothing to score, the scheduler ignores preferences and takes the first fit."""
+    # The default rate limit would hold everybody to 50 pods a second.
     config["clientConnection"] |= {"qps": 5000, "burst": 10_000}
     config["percentageOfNodesToScore"] = share
+    if not scored:
+        off = {point: {"disabled": [{"name": "*"}]} for point in ("preScore", "score")}
+        config["profiles"] = [{"schedulerName": manifests.STOCK_SCHEDULER, "plugins": off}]
 
 
 def counted_pod(name: str, size: int) -> Json:
     return manifests.pod(name, size, scheduler=manifests.STOCK_SCHEDULER)
 
 
-def stock(lab: Lab, nodes: list[str], sizes: dict[str, int], share: int = 100) -> Entry:
-    lab.start_stock_scheduler(edit=partial(tune, share=share))
+def stock(
+    lab: Lab, nodes: list[str], sizes: dict[str, int], share: int = 100, *, scored: bool = True
+) -> Entry:
+    lab.start_stock_scheduler(edit=partial(tune, share=share, scored=scored))
     return Entry(counted_pod)
 
 
@@ -70,13 +84,10 @@ def fabricfit(lab: Lab, nodes: list[str], sizes: dict[str, int], **settings: obj
     return Entry(manifests.pod, assigned)
 
 
-def in_tree_dra(lab: Lab, nodes: list[str], sizes: dict[str, int], model: dra.Model) -> Entry:
-    """At its best: the smallest sample of nodes, no scoring, and claims made before the start."""
-
-    def edit(config: Json) -> None:
-        tune(config, 1)
-        unscored = {point: {"disabled": [{"name": "*"}]} for point in ("preScore", "score")}
-        config["profiles"] = [{"schedulerName": manifests.STOCK_SCHEDULER, "plugins": unscored}]
+def in_tree_dra(
+    lab: Lab, nodes: list[str], sizes: dict[str, int], model: dra.Model, *, scored: bool
+) -> Entry:
+    """With the smallest sample of nodes, and claims made before the start."""
 
     def claiming_pod(name: str, size: int) -> Json:
         pod = counted_pod(name, 0)
@@ -89,7 +100,7 @@ def in_tree_dra(lab: Lab, nodes: list[str], sizes: dict[str, int], model: dra.Mo
 
     create_all(lab, dra.published(model, nodes))
     create_all(lab, (dra.claim(model, name, size) for name, size in sizes.items()))
-    lab.start_stock_scheduler(edit=edit, flags=[dra.FEATURE_GATES])
+    lab.start_stock_scheduler(edit=partial(tune, share=1, scored=scored), flags=[dra.FEATURE_GATES])
     return Entry(claiming_pod, allocated)
 
 
@@ -98,9 +109,12 @@ CONTESTANTS: dict[str, Callable[[Lab, list[str], dict[str, int]], Entry]] = {
     "stock": stock,
     "fabricfit-unplanned": partial(fabricfit, plan_ahead=False),
     "stock-sampling": partial(stock, share=0),
+    "stock-unscored": partial(stock, scored=False),
     "idle-extender": idle_extender,
-    "dra-match-attribute": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE),
-    "dra-partitionable": partial(in_tree_dra, model=dra.PARTITIONABLE),
+    "dra-match": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE, scored=True),
+    "dra-partition": partial(in_tree_dra, model=dra.PARTITIONABLE, scored=True),
+    "dra-match-unscored": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE, scored=False),
+    "dra-partition-unscored": partial(in_tree_dra, model=dra.PARTITIONABLE, scored=False),
 }
 
 
@@ -109,7 +123,7 @@ def audit(pods: list[Json], sizes: dict[str, int], entry: Entry) -> None:
     load: Counter[str] = Counter()
     for name, size in sizes.items():
         load[node_of[name]] += size
-    faults = [f"{node} is overcommitted" for node, gpus in load.items() if gpus > 8]
+    faults = [f"{node} is overcommitted" for node, gpus in load.items() if gpus > BOARD]
     owners: dict[tuple[str, str], str] = {}
     for name, gpus in (entry.sets(pods) if entry.sets else {}).items():
         if len(gpus) != sizes[name] or not is_valid_set(h100(), gpus):
@@ -127,7 +141,7 @@ def bind_all(lab: Lab, pods: list[Json]) -> float:
     return time.monotonic() - began
 
 
-def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> float:
+def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> Result:
     draw = random.Random(count)
     sizes = {f"pod-{number}": draw.choice(SIZES) for number in range(WARM_UP + count)}
     with Lab(plane) as lab:
@@ -135,12 +149,13 @@ def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> 
         pods = [entry.pod(name, size) for name, size in sizes.items()]
         bind_all(lab, pods[:WARM_UP])
         seconds = bind_all(lab, pods[WARM_UP:])
-        audit(lab.pods(), sizes, entry)
-    return count / seconds
+        audit(bound := lab.pods(), sizes, entry)
+    used = {pod["spec"]["nodeName"] for pod in bound}
+    return Result(count / seconds, len(used) / math.ceil(sum(sizes.values()) / BOARD))
 
 
-def measure(fleet: int, options: argparse.Namespace) -> dict[str, list[float]]:
-    rates = defaultdict(list)
+def measure(fleet: int, options: argparse.Namespace) -> dict[str, list[Result]]:
+    results = defaultdict(list)
     with ControlPlane([dra.FEATURE_GATES]) as plane:
         nodes = [f"hgx-{number}" for number in range(fleet)]
         with Lab(plane) as lab:
@@ -148,11 +163,13 @@ def measure(fleet: int, options: argparse.Namespace) -> dict[str, list[float]]:
             plane.keep_what_exists()
         for _ in range(options.rounds):
             for contestant in options.only:
-                # DRA is slow enough that fewer pods show its rate, and they flatter it.
-                count = options.pods // 4 if contestant.startswith("dra") else options.pods
-                rates[contestant].append(race(plane, contestant, nodes, count))
-                print(f"  {fleet} nodes, {contestant}: {rates[contestant][-1]:.0f}/s", flush=True)
-    return rates
+                # With more pods, those that spread them would have no whole node left for some.
+                spreads = contestant.startswith("dra") or contestant == "stock-unscored"
+                most = fleet // 2 if spreads else options.pods
+                result = race(plane, contestant, nodes, min(most, options.pods))
+                results[contestant].append(result)
+                print(f"  {fleet} nodes, {contestant}: {result.rate:.0f}/s", flush=True)
+    return results
 
 
 def main() -> None:
@@ -162,15 +179,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     options = parser.parse_args()
-    if options.pods * statistics.mean(SIZES) > 0.9 * 8 * min(options.nodes):
+    if options.pods * statistics.mean(SIZES) > 0.9 * BOARD * min(options.nodes):
         parser.error("the pods would not all fit; ask for fewer pods or more nodes")
     results = {fleet: measure(fleet, options) for fleet in options.nodes}
-    print(f"\n{'nodes':>5}  {'contestant':<20} {'pods/s':>6}  {options.only[0]} is")
-    for fleet, rates in results.items():
-        first = statistics.mean(rates[options.only[0]])
-        for contestant, runs in rates.items():
-            mean = statistics.mean(runs)
-            print(f"{fleet:>5}  {contestant:<20} {mean:>6.0f}  {first / mean:.2f} times as fast")
+    print(f"\nnodes  {'contestant':<22}  pods/s  nodes per board  {options.only[0]} is")
+    for fleet, by_contestant in results.items():
+        first = statistics.mean(each.rate for each in by_contestant[options.only[0]])
+        for contestant, runs in by_contestant.items():
+            rate, spread = map(statistics.mean, zip(*runs, strict=True))
+            figures = f"{rate:>6.0f}  {spread:>15.2f}  {first / rate:.2f} times as fast"
+            print(f"{fleet:>5}  {contestant:<22}  {figures}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from extender.simulate.trace import Trace
 
 H100 = board_topology("hgx-h100").to_layout()
 DECLARED = "declared"  # The default policy, with every job stating its true duration.
-TUNED_UNTIL = 49 * 24 * HOUR  # Most weights were fitted on Philly's jobs before this.
+TUNED_UNTIL = 64 * 24 * HOUR  # The weights were fitted on Philly's jobs before this.
 
 
 class Case(NamedTuple):
@@ -51,7 +51,8 @@ def openb(name: str) -> Callable[[Path], Trace]:
 
 CASES = {
     "philly": Case(philly, range(68, 87, 2)),
-    "held-out": Case(held_out, range(50, 67, 4)),
+    "odd-fleets": Case(philly, range(69, 88, 2)),
+    "held-out": Case(held_out, range(34, 53, 2)),
     "small-fleets": Case(philly, (60, 64)),
     "large-fleets": Case(philly, (90, 94)),
     "ee9e8c": Case(virtual_cluster("ee9e8c"), range(16, 26)),
