@@ -27,13 +27,15 @@ def unserved(tenants: Iterable[Tenant], listing: Listing) -> list[Tenant]:
 def candidates(tenants: Iterable[Tenant], listing: Listing, ask: Ask) -> list[Tenant]:
     """The pods that may be asking, likeliest first.
 
-    There are several where an older kubelet still lists a pod that it has just rejected.
+    There are several where an older kubelet still lists a pod that it has rejected. That one shows
+    no devices, so a pod that has some of its own is in the middle of its admission.
     """
 
-    def likelihood(tenant: Tenant) -> tuple[bool, bool, int, bool, int]:
+    def likelihood(tenant: Tenant) -> tuple[bool, bool, bool, int, bool, int]:
         on_offer = bool(tenant.promised) and tenant.promised <= ask.available
         fresh = not tenant.pod.started
-        return not tenant.refused, fresh, tenant.first_listed, on_offer, tenant.seniority
+        begun = bool(listing[tenant.pod.title] or ask.reused & tenant.given)
+        return not tenant.refused, fresh, begun, tenant.first_listed, on_offer, tenant.seniority
 
     matching = [t for t in unserved(tenants, listing) if _asks_next(t, listing, ask)]
     return sorted(matching, key=likelihood, reverse=True)

@@ -46,6 +46,18 @@ async def test_a_rejected_pod_that_an_old_kubelet_still_lists_is_not_taken_for_t
         assert await world.run("next", "45") == "45"
 
 
+@pytest.mark.report(6, 8)
+@pytest.mark.parametrize("init", [[], [container("init", 1)]])
+@virtual_time
+async def test_a_pod_in_mid_admission_is_not_taken_for_a_rejected_one_still_listed(init):
+    async with World() as world:
+        world.bind("rejected", "2")
+        world.lister.pods["rejected"] = {}
+        containers = [container("main", 1), container("second", 1)]
+        world.bind("next", "01", containers=containers, init=init)
+        assert await world.admit("next") == "01"
+
+
 @pytest.mark.report(6)
 @virtual_time
 async def test_a_mistaken_identity_is_corrected_from_the_kubelets_record():
