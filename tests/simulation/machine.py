@@ -161,6 +161,8 @@ class _Fabric(MemoryFabric):
             self._machine.world.journal.step(switch.__name__, self._machine.name, devices)
             return None
 
+        if not self._machine.plugin.alive:  # Its tasks get a last turn before they are cancelled.
+            raise FabricAway("the plugin is dead")
         self._switching[task := asyncio.create_task(carry_out())] = None
         task.add_done_callback(self._switching.pop)
         if error := await asyncio.shield(task):

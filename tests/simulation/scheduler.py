@@ -60,6 +60,8 @@ class Scheduler:
             if self._assumed.pop(uid, node_of(new)) != node_of(new):
                 self._wake_all()
             self._nominate(uid, None, landed_on=node_of(new))
+        elif uid in self._assumed:
+            pass  # kube-scheduler's queue hears nothing of a pod that it is binding.
         elif old is None or nominated != old["status"].get("nominatedNodeName"):
             self._nominate(uid, nominated)
         if old is None:
