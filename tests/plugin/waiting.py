@@ -1,11 +1,13 @@
 """Waits in real time without holding up the test's event loop."""
 
 import asyncio
+import time
 
 from extender.lab.waiting import PATIENCE
 
 
 async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not condition():
-            await asyncio.sleep(0.01)
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, f"waited {PATIENCE:g} s for {condition.__qualname__}"
+        await asyncio.sleep(0.01)
