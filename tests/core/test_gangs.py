@@ -14,6 +14,8 @@ from extender.core.ledger import Ledger
 from extender.core.node import Node
 from extender.core.pod import Gang, Job, Pod
 from extender.records.boards import board_topology
+from extender.records.topology import Topology
+from tests.simulation.boards import crossing
 
 H100 = board_topology("hgx-h100").to_layout()
 B200 = board_topology("hgx-b200").to_layout()
@@ -48,6 +50,13 @@ def plan(ledger, sizes, offers=None, may_share=lambda *_: True, anchor=None, isl
 
 def nodes(made):
     return sorted(place.node for place in made.places)
+
+
+def test_a_gang_fills_an_empty_board_whose_pairs_cross():
+    layout = Topology.from_document(crossing()).to_layout()
+    ledger = Ledger()
+    add_nodes(ledger, "n", 1, layout)
+    assert plan(ledger, [2, 2, 2]).complete
 
 
 def test_a_gang_takes_the_domain_with_the_least_room_that_is_enough():

@@ -1,12 +1,13 @@
 """Seats a whole gang inside one domain. It changes nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host
 from extender.core.gangs.domains import Domain
-from extender.core.placement.placer import Placer
+from extender.core.placement.placer import Placer, Spot
 from extender.core.pod import Pod
 
 
@@ -79,21 +80,31 @@ class Seater(NamedTuple):
         return places
 
     def _seat_in_turn(
-        self, hosts: Iterable[Host], queue: Iterable[tuple[Member, set[str]]]
+        self, hosts: Iterable[Host], queue: Sequence[tuple[Member, set[str]]]
     ) -> list[Place]:
         fleet = Fleet()
         for host in hosts:
             fleet.put(host)
         places: list[Place] = []
         seated: dict[str, list[Pod]] = {}  # On the nodes that are not yet full.
+        to_come = Counter(member.pod.size for member, _ in queue)
         for member, allowed in queue:
             pod = member.pod
+            to_come[pod.size] -= 1
             barred = {n for n, there in seated.items() if not self.may_share(n, [*there, pod])}
             if spot := self.placer.place(fleet, pod.job, self.now, allowed - barred):
-                host = replace(spot.host, busy=spot.host.busy | spot.mask)
+                mask = _leaving_most_room(spot, pod.size) if to_come[pod.size] else spot.mask
+                host = replace(spot.host, busy=spot.host.busy | mask)
                 fleet.put(host)
-                places.append(Place(member, host.name, spot.mask))
+                places.append(Place(member, host.name, mask))
                 seated.setdefault(host.name, []).append(pod)
                 if host.busy == host.board.everything:
                     del seated[host.name]
         return places
+
+
+def _leaving_most_room(spot: Spot, size: int) -> int:
+    """Where sets cross, the one that spares the larger sets can spoil two of its own size."""
+    board, busy = spot.host.board, spot.host.busy
+    masks = (spot.mask, *(choice.mask for choice in board.choices(busy, size)))
+    return max(masks, key=lambda mask: board.capacities(busy | mask)[size])
