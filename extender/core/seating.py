@@ -73,6 +73,11 @@ def held_against(account: Account, pod: Pod) -> int:
     )
 
 
+def busy_for(account: Account, pod: Pod) -> int:
+    """The devices that this pod may not have."""
+    return account.used | account.withheld | held_against(account, pod)
+
+
 def shunned_by(ledger: Ledger, pod: Pod) -> set[str]:
     """The nodes with a PreferNoSchedule taint that the pod does not tolerate."""
     return {
@@ -101,7 +106,7 @@ def _through_holds(ledger: Ledger, pod: Pod) -> Fleet:
     open_hosts = ledger.fleets[pod.demand.resource].hosts
     for name in sorted(ledger.marked & open_hosts.keys()):
         account = ledger.accounts[name]
-        busy = account.used | account.withheld | held_against(account, pod)
+        busy = busy_for(account, pod)
         if busy != account.host.busy:
             fleet.put(replace(account.host, busy=busy))
     return fleet

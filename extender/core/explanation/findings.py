@@ -21,7 +21,7 @@ from extender.core.picture.waits import (
 )
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
-from extender.core.seating import held_against
+from extender.core.seating import busy_for
 from extender.core.words import counted, gpus, listed
 
 WRONG_SCHEDULER, NO_NODE_ALLOWED = "wrong_scheduler", "no_node_allowed"
@@ -37,8 +37,7 @@ def room_for(account: Account, pod: Pod) -> int:
     """How many pods like this one the node could take."""
     if account.closed or account.layout.resource != pod.demand.resource:
         return 0
-    busy = account.used | account.withheld | held_against(account, pod)
-    return account.host.board.capacities(busy).get(pod.size, 0)
+    return account.host.board.capacities(busy_for(account, pod)).get(pod.size, 0)
 
 
 def own_fault(pod: Pod, schedulers: Sequence[str]) -> Finding | None:

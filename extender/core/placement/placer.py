@@ -96,7 +96,7 @@ class Placer:
             if least_damage := _alike(outlook for _, outlook in candidates):
                 del candidates[len(tightest) :]
 
-        appraiser = self._appraiser(job, now)
+        appraiser = Appraiser(job, self._lifetimes.curve(job, 0.0), now)
         priced = [(appraiser.node_cost(*each), *each) for each in candidates]
         lowest, best = float("inf"), Spot(tightest[0], 0)
         for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
@@ -106,9 +106,6 @@ class Placer:
             if node_cost + set_cost < lowest:
                 lowest, best = node_cost + set_cost, Spot(host, mask)
         return best
-
-    def _appraiser(self, job: Job, now: float) -> Appraiser:
-        return Appraiser(job, self._lifetimes.curve(job, 0.0), now)
 
     def _outlook(self, host: Host, now: float) -> Outlook:
         if host.outlook is None or now > host.outlook.expires:
