@@ -74,11 +74,12 @@ def test_refusals_read_well_on_the_pod(lab):
     lab.create_pod("three", 3)
     lab.create_pod("four", "4000m")
     lab.create_pod("shrinking", 1, init=[container("warm-up", 2)])
-    lab.create_pod("turns", 1, init=[container(f"step-{number}", 1) for number in range(3)])
 
     lab.wait_refused("three", "1 node(s): no 3-GPU partition; sizes are 1, 2, 4, 8")
     lab.wait_refused("four", "free, but not as one partition")
     lab.wait_refused("shrinking", "ask for 2 in both")
+    # Only now, since it leaves "four" short by count, and that is another message.
+    lab.create_pod("turns", 1, init=[container(f"step-{number}", 1) for number in range(3)])
     assert len(lab.wait_assignment("turns")["devices"]) == 1
     assert [lab.node_of(name) for name in ("three", "four", "shrinking")] == [None] * 3
 
