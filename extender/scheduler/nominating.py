@@ -32,6 +32,7 @@ class Nominator:
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
         extender.every(1.0, self._plan, on_change=0.02)
+        extender.every(1.0, self._withdraw_all)
 
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
@@ -75,6 +76,25 @@ class Nominator:
         batch = unplanned[: min(_BATCH, _MOST_PLANS - len(self._plans))]
         allowed = {kind: self._allowed(pod) for kind, pod in {_kind(p): p for p in batch}.items()}
         await for_each(batch, lambda pod: self._nominate(pod, allowed[_kind(pod)]), _WRITERS)
+
+    async def _withdraw_all(self) -> None:
+        """The scheduler keeps room for a nominee, even one that it has just failed to place."""
+        stale = [pod for pod in self._extender.waiting() if self._is_stale(pod)]
+        await for_each(stale, self._withdraw, _WRITERS)
+
+    def _is_stale(self, pod: Pod) -> bool:
+        if not (pod.unschedulable and pod.nominated in self._ledger.accounts):
+            return False
+        return all(each.node.name != pod.nominated for each, _ in self._ledger.holds_for(pod.uid))
+
+    async def _withdraw(self, pod: Pod) -> None:
+        try:
+            await self._extender.api.nominate(
+                pod.namespace, pod.name, "", resourceVersion=str(pod.version)
+            )
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
 
     def _drop_stale_plans(self) -> None:
         for uid, claim in list(self._plans.items()):

@@ -61,3 +61,28 @@ def test_plans_give_way_to_a_pod_that_the_scheduler_takes_first(lab):
     caller = Caller(lab, extender)
     assert caller.passes("urgent", "a") == ["a"]
     assert caller.bind("urgent", "a") == ""
+
+
+MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
+
+
+def test_pods_that_cannot_run_lose_their_nominations_and_free_the_boards(lab):
+    nodes = lab.add_nodes(13)
+    stuck = [pod(f"stuck{number}", 8, volumes=MISSING_VOLUME) for number in range(12)]
+    extender = plan(lab, [pod("first", 8), *stuck], *nodes)
+    lab.start_scheduler(extender)
+    lab.create_pods(pod(f"late{number}", 8) for number in range(12))
+    for number in range(12):
+        lab.wait_bound(f"late{number}")
+
+
+def test_a_nomination_left_by_an_earlier_process_is_withdrawn(lab):
+    lab.add_node("a")
+    lab.create_pod("stuck", 8, volumes=MISSING_VOLUME, preemptionPolicy="Never", priority=0)
+    nomination = {"status": {"nominatedNodeName": "a"}}
+    lab.api.patch("/api/v1/namespaces/default/pods/stuck/status", nomination)
+    lab.start_scheduler(lab.start_extender())
+    lab.wait_refused("stuck")
+    lab.create_pod("late", 8)
+    lab.wait_bound("late")
+    assert nominated(lab)["stuck"] is None

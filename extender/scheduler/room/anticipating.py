@@ -73,8 +73,6 @@ class Anticipator:
             reason = "it is nominated for the node"
             if clearing and clearing.blockers:
                 room.hold(pod, clearing, Why.PREEMPTION, now + PREEMPTION_TERM, reason)
-            elif clearing:  # With no victims in sight, the nomination may be a stale one.
-                room.hold(pod, clearing, Why.LOOK_AHEAD, room.due(clearing), reason)
 
     def _exposed_set(self, account: Account, pod: Pod) -> Clearing | None:
         """A coming set that can be entered piecemeal, unlike one that comes clear at once."""
