@@ -12,11 +12,11 @@ import statistics
 import time
 
 import orjson
+from extender.plugin.backends.ascend.node_index import Chip
 
 from extender.core.node import Node
 from extender.lab import manifests
 from extender.plugin.backends.ascend import servers
-from extender.plugin.backends.ascend.roster import Chip
 from extender.plugin.backends.ascend.settings import AscendSettings
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
@@ -55,7 +55,7 @@ def filter_times(topology: Topology, count: int) -> list[float]:
     pods = round(FULLNESS * count * layout.board.width / statistics.mean(sizes))
     for number in range(pods):
         call(f"old-{number}", draw.sample(names, 2))
-    running, times = list(ledger.claims), []
+    running, times = list(ledger.allocations), []
     for number in range(CALLS):
         ledger.release(running.pop(draw.randrange(len(running))))
         running.append(f"new-{number}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from extender.core.fleet import Fleet, Host, Occupant
 from extender.core.placement.placer import Placer
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.records.boards import board_topology
 
 NODES, PODS, NAMESPACES, DOMAIN, CALLS = 5000, 20_000, 200, 18, 1000
@@ -23,15 +23,15 @@ class World:
         self.names = list(self.fleet.hosts)
         pods = 0
         while pods < PODS:
-            host, job = self.fleet.hosts[self.chance.choice(self.names[500:])], self.job()
-            if mask := BOARD.best(host.busy, job.size):
-                self.seat(host, Occupant(mask, job, -self.lifetime()))
-                self.placer.learn(self.job(), self.lifetime())
+            host, workload = self.fleet.hosts[self.chance.choice(self.names[500:])], self.workload()
+            if mask := BOARD.best(host.busy, workload.size):
+                self.seat(host, Occupant(mask, workload, -self.lifetime()))
+                self.placer.learn(self.workload(), self.lifetime())
                 pods += 1
 
-    def job(self) -> Job:
+    def workload(self) -> Workload:
         size = self.chance.choice([1] * 12 + [2, 2, 4, 8])
-        return Job(size, f"team-{self.chance.randrange(NAMESPACES)}")
+        return Workload(size, f"team-{self.chance.randrange(NAMESPACES)}")
 
     def lifetime(self) -> float:
         return self.chance.lognormvariate(8, 2)
@@ -43,23 +43,23 @@ class World:
     def end_a_pod(self) -> None:
         host = self.fleet.hosts[self.chance.choice(self.names)]
         if host.occupants:
-            (mask, job, since), *host.occupants = host.occupants
+            (mask, workload, since), *host.occupants = host.occupants
             host.busy ^= mask
             self.fleet.put(host)
-            self.placer.learn(job, self.now - since)
+            self.placer.learn(workload, self.now - since)
 
     def time(self, call: Callable[..., object], allowed: Collection[str] | None, gap: float) -> str:
         """Pods come and go between the calls, `gap` seconds apart."""
         taken = []
         for _ in range(CALLS):
-            job = self.job()
+            workload = self.workload()
             self.now += gap
             self.end_a_pod()
             began = time.thread_time()
-            call(self.fleet, job, self.now, allowed)
+            call(self.fleet, workload, self.now, allowed)
             taken.append(1000 * (time.thread_time() - began))
-            if spot := self.placer.place(self.fleet, job, self.now):
-                self.seat(spot.host, Occupant(spot.mask, job, self.now))
+            if spot := self.placer.place(self.fleet, workload, self.now):
+                self.seat(spot.host, Occupant(spot.mask, workload, self.now))
         p99 = statistics.quantiles(taken, n=100)[-1]
         return f"median {statistics.median(taken):.2f} ms, p99 {p99:.2f} ms"
 

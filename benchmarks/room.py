@@ -24,11 +24,11 @@ from extender.records.assignment import Assignment
 from extender.records.boards import board_topology
 from extender.records.pods import read_pod
 from extender.scheduler.filtering import filter_nodes
-from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.preempting import Preemptor
 from extender.scheduler.room.searching import Search
 from extender.scheduler.room.state import Room
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 from extender.serve.settings import ServeSettings
 from extender.simulate import shape
 from extender.simulate.formats import read_trace
@@ -109,7 +109,7 @@ async def beside_filter_calls(extender, what, work):
 
 async def time_searches(nodes, pods):
     settings = ServeSettings()
-    extender = Extender(None, settings, time.time)
+    extender = Context(None, settings, time.time)
     room = Room(extender, settings.room)
     for node in nodes:
         extender.nodes.put(node)
@@ -117,8 +117,8 @@ async def time_searches(nodes, pods):
         extender.pods.put(pod)
     want = room.wants.of(read_pod(pod_object("urgent", 4, priority=100)))
     names, now = list(extender.ledger.nodes), time.time()
-    victims = Preemptor(room).search(Budgets())
-    drain = Search(room, lambda it, pod: first_to_drain(room.site(it, pod), pod.size, now))
+    victims = Preemptor(room).search(PodDisruptionBudgets())
+    drain = Search(room, lambda it, pod: first_to_drain(room.view(it, pod), pod.size, now))
     for what, search in [("preemption", victims), ("starvation guard", drain)]:
         await beside_filter_calls(extender, what, search.best(want, names, None))
 

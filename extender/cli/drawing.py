@@ -20,12 +20,12 @@ from rich.table import Table
 from rich.text import Text
 
 from extender.cli.options import first_few, plain, printable
-from extender.core.account import NO_LAYOUT, Account
 from extender.core.board import Board, bits, union
 from extender.core.layout import Layout
-from extender.core.picture.census import shape_of
-from extender.core.picture.groups import Group, arrange
-from extender.core.picture.nodes import tenants
+from extender.core.node_info import NO_LAYOUT, NodeInfo
+from extender.core.status.groups import Group, arrange
+from extender.core.status.nodes import pods_on
+from extender.core.status.summary import shape_of
 
 FREE, WITHHELD, HELD = "·", "x", "h"
 FREE_STYLE, USED_STYLE, WITHHELD_STYLE, HELD_STYLE = "green", "blue", "bold red", "magenta"
@@ -54,13 +54,13 @@ class NodeDrawing:
     offered: Board | None = None  # The sets that a new pod may get, if not the whole table.
 
     @classmethod
-    def of(cls, account: Account) -> Self:
-        owners = {tenant.title: tenant.devices for tenant in tenants(account)}
+    def of(cls, info: NodeInfo) -> Self:
+        owners = {pod_on_node.namespaced_name: pod_on_node.devices for pod_on_node in pods_on(info)}
         held: dict[str, list[str]] = {}
-        for hold in account.holds:
+        for hold in info.holds:
             held.setdefault(f"{hold.holder} ({hold.why})", []).extend(hold.devices)
-        offered = NO_LAYOUT.board if shape_of(account).closure else account.host.board
-        return cls(account.layout, owners, account.withheld_reasons, held, offered)
+        offered = NO_LAYOUT.board if shape_of(info).closure else info.host.board
+        return cls(info.layout, owners, info.withheld_reasons, held, offered)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         entries = list(self._entries())

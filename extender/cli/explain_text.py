@@ -41,9 +41,9 @@ def explanation_text(
         yield table(["NODE", "GPUS", "IN THE WAY"], _nearest_rows(told.nearest))
     nodes = [each.node for each in told.holds] + [each.node for each in told.nearest]
     drawn = told.node or next(iter(nodes), None)
-    if drawn in ledger.accounts and told.size and told.state != "finished":
+    if drawn in ledger.node_infos and told.size and told.state != "finished":
         yield ""
-        yield from node_text(ledger.accounts[drawn], now)
+        yield from node_text(ledger.node_infos[drawn], now)
     yield from _tallies(told)
     if told.scheduler_says:
         yield heading("The scheduler says")
@@ -84,7 +84,7 @@ def _obstacles(near: NearSet) -> Iterator[str]:
         yield f"held for {hold.holder} ({hold.why})"
     for pod in near.pods:
         movable = ", movable" if pod.movable else ""
-        yield f"{pod.title} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
+        yield f"{pod.namespaced_name} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
 
 
 def _tallies(told: Explanation) -> Iterator[RenderableType]:

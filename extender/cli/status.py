@@ -20,11 +20,11 @@ from extender.cli.options import (
 )
 from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
 from extender.cli.status_text import fleet_text, nodes_text
-from extender.core.account import Account
 from extender.core.ledger import Ledger
-from extender.core.picture.census import Census, Closure
-from extender.core.picture.fleet import Listing, Query, picture
-from extender.core.picture.nodes import node_picture
+from extender.core.node_info import NodeInfo
+from extender.core.status.fleet import Listing, Query, fleet_status
+from extender.core.status.nodes import node_status
+from extender.core.status.summary import Closure, Summary
 from extender.kube.credentials import Credentials
 from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.nodes import DOMAIN_LABEL
@@ -65,20 +65,20 @@ def status(
     chosen = _chosen(snapshot, names, labels)
     narrow = bool(names or labels.requirements)
     ledger = _narrowed(snapshot.ledger, chosen, now) if narrow else snapshot.ledger
-    census = Census().update(ledger)
-    fleet = picture(census, ledger, query, now)
-    accounts = _by_urgency(census, every_node=bool(names))
-    shown = accounts[: query.limit]
+    summary = Summary().update(ledger)
+    fleet = fleet_status(summary, ledger, query, now)
+    node_infos = _by_urgency(summary, every_node=bool(names))
+    shown = node_infos[: query.limit]
     if output is Format.JSON:
         parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
-        listing = Listing(len(accounts), [node_picture(each, now) for each in shown])
+        listing = Listing(len(node_infos), [node_status(each, now) for each in shown])
         print_json({"version": 1, **parts, "nodes": listing})
         return
     show(*fleet_text(fleet))
     if narrow and snapshot.ledger.pending:
         show("\nPods are waiting, but only the whole fleet's status counts them.")
     if chosen or not narrow:
-        show(*nodes_text(shown, len(accounts), now))
+        show(*nodes_text(shown, len(node_infos), now))
 
 
 def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:
@@ -101,15 +101,15 @@ def _narrowed(whole: Ledger, names: Collection[str], now: float) -> Ledger:
     return ledger
 
 
-def _by_urgency(census: Census, every_node: bool) -> list[Account]:
+def _by_urgency(summary: Summary, every_node: bool) -> list[NodeInfo]:
     def rank(name: str) -> tuple[int, bool, list[str]]:
-        shape = census.shapes[name]
+        shape = summary.shapes[name]
         natural = [part.zfill(20) for part in re.split(r"([0-9]+)", name)]
         return -shape.urgency, not shape.fragmented, natural
 
     names = [
         name
-        for name, shape in census.shapes.items()
+        for name, shape in summary.shapes.items()
         if every_node or shape.closure is not Closure.NO_TOPOLOGY
     ]
-    return [census.accounts[name] for name in sorted(names, key=rank)]
+    return [summary.node_infos[name] for name in sorted(names, key=rank)]

@@ -1,4 +1,4 @@
-"""The fleet's picture, laid out for a terminal."""
+"""The fleet's status, laid out for a terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -9,12 +9,12 @@ from rich.text import Text
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.cli.sections import heading, indented, table
-from extender.core.account import Account
-from extender.core.picture.census import DeviceState, DomainPicture
-from extender.core.picture.fleet import Listing, NodeCounts, Picture
-from extender.core.picture.nodes import HoldPicture, NodePicture, RestrictionPicture, node_picture
-from extender.core.picture.supply import SizeSupply, Supply
-from extender.core.picture.waits import GangPicture, WaitingPod
+from extender.core.node_info import NodeInfo
+from extender.core.status.fleet import FleetStatus, Listing, NodeCounts
+from extender.core.status.nodes import HoldStatus, NodeStatus, RestrictionStatus, node_status
+from extender.core.status.summary import DeviceState, DomainStatus
+from extender.core.status.supply import SizeSupply, Supply
+from extender.core.status.waits import GangStatus, WaitingPod
 from extender.core.units import format_duration
 from extender.core.words import counted, listed
 from extender.runtime.errors import clipped
@@ -31,7 +31,7 @@ _STATES = {
 }
 
 
-def fleet_text(fleet: Picture) -> Iterator[RenderableType]:
+def fleet_text(fleet: FleetStatus) -> Iterator[RenderableType]:
     yield _node_counts(fleet.node_counts)
     for supply in fleet.resources:
         yield from _supply(supply)
@@ -44,27 +44,27 @@ def fleet_text(fleet: Picture) -> Iterator[RenderableType]:
     yield from _section("Domains", fleet.domains, "DOMAIN NODES IDLE GPUS FREE", _domain)
 
 
-def nodes_text(shown: Sequence[Account], total: int, now: float) -> Iterator[RenderableType]:
+def nodes_text(shown: Sequence[NodeInfo], total: int, now: float) -> Iterator[RenderableType]:
     if not total:
         yield "\nNo node here has a topology. The fabricfit plugin writes it; is that running?"
         return
     yield heading("Nodes", len(shown), total)
-    for account in shown:
-        yield from node_text(account, now)
+    for info in shown:
+        yield from node_text(info, now)
         yield ""
     if len(shown) < total:
         yield Text("Name nodes, or use -l or --limit, to see the others.", "dim")
 
 
-def node_text(account: Account, now: float) -> Iterator[RenderableType]:
-    node = node_picture(account, now)
+def node_text(info: NodeInfo, now: float) -> Iterator[RenderableType]:
+    node = node_status(info, now)
     yield Text.assemble(plain(node.name, "bold"), "  ", plain(_node_line(node)))
     if node.reason:
         yield indented(plain(node.reason, "red"))
     for number, reason in node.unavailable.items():
         yield indented(plain(f"partition {number} is unavailable: {reason}", "yellow"))
     if node.devices:
-        yield indented(NodeDrawing.of(account))
+        yield indented(NodeDrawing.of(info))
 
 
 def _node_counts(counts: NodeCounts) -> Text:
@@ -115,7 +115,7 @@ def _waiting(pod: WaitingPod) -> Sequence[object]:
     return pod.pod, pod.size, format_duration(pod.waited), clipped(pod.reason, _LONGEST_REASON)
 
 
-def _hold(hold: HoldPicture) -> Sequence[object]:
+def _hold(hold: HoldStatus) -> Sequence[object]:
     states = [f"{listed(hold.leaving)} terminating"] if hold.leaving else []
     states += [f"{listed(hold.staying)} still running"] if hold.staying else []
     states += ["the node is closed"] if hold.closed else []
@@ -124,19 +124,19 @@ def _hold(hold: HoldPicture) -> Sequence[object]:
     return hold.node, ",".join(hold.devices), hold.holder, hold.why, ends, state
 
 
-def _restriction(each: RestrictionPicture) -> Sequence[object]:
+def _restriction(each: RestrictionStatus) -> Sequence[object]:
     effects = [f"closed: {each.blocked}"] if each.blocked else []
     effects += [f"{device} withheld: {reason}" for device, reason in each.withheld.items()]
     effect = clipped("; ".join(effects), _LONGEST_REASON)
     return each.node, each.source, _deadline(each.expires_in), effect
 
 
-def _gang(gang: GangPicture) -> Sequence[object]:
+def _gang(gang: GangStatus) -> Sequence[object]:
     pods = f"{gang.members} of {gang.size}" if gang.size else gang.members
     return gang.name, gang.state, pods, gang.bound, ", ".join(gang.domains) or "-"
 
 
-def _domain(domain: DomainPicture) -> Sequence[object]:
+def _domain(domain: DomainStatus) -> Sequence[object]:
     return domain.name, domain.nodes, domain.idle_nodes, domain.gpus, domain.free
 
 
@@ -146,7 +146,7 @@ def _deadline(seconds: int | None) -> str:
     return f"in {format_duration(seconds)}" if seconds >= 0 else "overdue"
 
 
-def _node_line(node: NodePicture) -> str:
+def _node_line(node: NodeStatus) -> str:
     if node.closed:
         return f"closed, domain {node.domain}" if node.domain else "closed"
     fits = " or ".join(f"{count}x{size}" for size, count in reversed(node.fits.items()) if count)

@@ -12,9 +12,9 @@ from extender.cli import options
 from extender.cli.drawing import short_labels
 from extender.cli.options import Format, plain, print_json, printable, show, with_api
 from extender.cli.withhold_outcome import Outcome, Standing
-from extender.core.account import Account
 from extender.core.layout import Device
 from extender.core.ledger import Ledger
+from extender.core.node_info import NodeInfo
 from extender.kube.api import Annotations, Api, node_path
 from extender.kube.credentials import Credentials
 from extender.kube.events import Recorder
@@ -31,7 +31,7 @@ DeviceName = Annotated[
 ]
 Reason = Annotated[str, typer.Option("--reason", help="Why; shown to whoever waits for the chip.")]
 
-Edit = Callable[[list[Entry], Account], list[Entry]]
+Edit = Callable[[list[Entry], NodeInfo], list[Entry]]
 
 _LONGEST_REASON = 200  # Events and the status must have room for other causes too.
 _PLUGIN_PATIENCE = 5.0
@@ -51,8 +51,8 @@ def withhold(
     if len(why) > _LONGEST_REASON:
         raise UserError(f"the reason has {len(why)} characters; keep it to {_LONGEST_REASON}")
 
-    def edit(entries: list[Entry], account: Account) -> list[Entry]:
-        return annotation.with_chips(entries, _chips(device, account), why, account.layout.devices)
+    def edit(entries: list[Entry], info: NodeInfo) -> list[Entry]:
+        return annotation.with_chips(entries, _chips(device, info), why, info.layout.devices)
 
     work = partial(_apply, node, device, edit, "OperatorWithheld")
     _print(with_api(Credentials(kubeconfig, context), work), output)
@@ -67,12 +67,12 @@ def release(
 ) -> None:
     """Return a withheld chip to service, or remove an entry that matches no device."""
 
-    def edit(entries: list[Entry], account: Account) -> list[Entry]:
-        devices = account.layout.devices
+    def edit(entries: list[Entry], info: NodeInfo) -> list[Entry]:
+        devices = info.layout.devices
         rest = annotation.without_stray(entries, device, devices)
         if rest != entries and not annotation.match_devices(device, devices):
             return rest
-        return annotation.without_chips(entries, _chips(device, account), devices)
+        return annotation.without_chips(entries, _chips(device, info), devices)
 
     work = partial(_apply, node, device, edit, "OperatorReleased")
     _print(with_api(Credentials(kubeconfig, context), work), output)
@@ -85,7 +85,7 @@ async def _apply(node: str, device: str, edit: Edit, event: str, api: Api) -> Ou
 
     def change(obj: Json) -> Annotations:
         attempts.append(before := _standing(ledger, obj))
-        entries = edit(before.entries, before.account)
+        entries = edit(before.entries, before.info)
         if entries == before.entries:
             return {}
         return {annotation.KEY: annotation.write_entries(entries)}
@@ -112,21 +112,21 @@ def _standing(ledger: Ledger, obj: Json) -> Standing:
     ledger.observe_node(node)
     text = (obj["metadata"].get("annotations") or {}).get(annotation.KEY, "")
     try:
-        return Standing(ledger.accounts[node.name], annotation.read_entries(text))
+        return Standing(ledger.node_infos[node.name], annotation.read_entries(text))
     except BadRecord as error:
         raise UserError(printable(f"{error} with `kubectl edit node {node.name}`")) from error
 
 
 def _still_echoes(standing: Standing, released: Mapping[str, str]) -> bool:
     """The plugin's status repeats a mistake or the operator's reason until it has seen the edit."""
-    node = standing.account.node
+    node = standing.info.node
     if node.blocked and node.blocked.startswith(annotation.KEY) and not node.fault:
         return True
     return any(standing.withheld.get(chip, "").startswith(why) for chip, why in released.items())
 
 
-def _chips(name: str, account: Account) -> list[Device]:
-    node, layout = account.node, account.layout
+def _chips(name: str, info: NodeInfo) -> list[Device]:
+    node, layout = info.node, info.layout
     if chips := annotation.match_devices(name, layout.devices):
         return chips
     if node.layout is None:

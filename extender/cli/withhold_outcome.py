@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import first_few
-from extender.core.account import Account
 from extender.core.layout import Partition
+from extender.core.node_info import NodeInfo
 from extender.records import withhold as annotation
 from extender.records.base import Json
 from extender.records.withhold import Entry
@@ -17,21 +17,21 @@ _SETS_NAMED = 8
 class Standing:
     """A node before or after the edit. Its sets are counted as if no pod were on it."""
 
-    def __init__(self, account: Account, entries: list[Entry]) -> None:
-        self.account, self.entries = account, entries
+    def __init__(self, info: NodeInfo, entries: list[Entry]) -> None:
+        self.info, self.entries = info, entries
         # Read here, because a node with one unmatched entry is loaded with none of them.
-        self.typed = annotation.withheld_by(entries, account.layout.devices)
-        self.withheld = {**account.withheld_reasons, **self.typed}
-        spoiled = account.layout.mask(self.withheld)
-        self.sets = [each for each in account.node.offered_partitions() if not each.mask & spoiled]
-        self.room = account.host.board.capacities(spoiled)
+        self.typed = annotation.withheld_by(entries, info.layout.devices)
+        self.withheld = {**info.withheld_reasons, **self.typed}
+        spoiled = info.layout.mask(self.withheld)
+        self.sets = [each for each in info.node.offered_partitions() if not each.mask & spoiled]
+        self.room = info.host.board.capacities(spoiled)
 
 
 class Outcome:
     def __init__(self, name: str, before: Standing, after: Standing) -> None:
         self._name, self._before, self._after = name, before, after
-        self._account = after.account
-        self._layout = after.account.layout
+        self._account = after.info
+        self._layout = after.info.layout
         self._chips = [each.id for each in annotation.match_devices(name, self._layout.devices)]
         self.changed = before.entries != after.entries
 
@@ -48,7 +48,7 @@ class Outcome:
             yield f"Pods that the empty node can take: {', '.join(room)}."
         if self._account.closed:
             yield f"The node is closed: {self._account.closed.text}."
-        elif self._before.account.closed:
+        elif self._before.info.closed:
             yield "The node takes GPU pods again."
 
     def as_json(self) -> Json:
@@ -93,8 +93,8 @@ class Outcome:
         return [self._pod_name(uid) for uid, mask in self._account.owners.items() if mask & bit]
 
     def _pod_name(self, uid: str) -> str:
-        claim = self._account.claims.get(uid)
-        return claim.pod.title if claim else uid
+        allocation = self._account.allocations.get(uid)
+        return allocation.pod.namespaced_name if allocation else uid
 
     def _lost(self) -> list[Partition]:
         return [each for each in self._before.sets if each not in self._after.sets]

@@ -8,16 +8,16 @@ a version older than the one known is ignored.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
-from extender.core.account import Account
-from extender.core.claims import Claim, Stage
+from extender.core.allocation import Allocation, Stage
 from extender.core.fleet import Fleet
-from extender.core.marks import Edit, Edits, Hold, Mark, edited
+from extender.core.holds import Edit, Edits, Hold, Restriction, edited
 from extender.core.node import Node
+from extender.core.node_info import NodeInfo
 from extender.core.placement.placer import Placer
 from extender.core.pod import Pod
-from extender.core.tally import Tally
+from extender.core.refusal_index import RefusalIndex
 
-_MOST_TALLIES = 16
+_MOST_INDEXES = 16
 
 
 class Ledger:
@@ -26,29 +26,29 @@ class Ledger:
     def __init__(self, placer: Placer | None = None) -> None:
         self.placer = placer or Placer()
         self.nodes: dict[str, Node] = {}
-        self.accounts: dict[str, Account] = {}  # The managed nodes.
+        self.node_infos: dict[str, NodeInfo] = {}  # The managed nodes.
         self.unmanaged: set[str] = set()
-        self.shunned: set[str] = set()  # Nodes with a PreferNoSchedule taint.
-        self.marked: set[str] = set()  # Nodes with a hold or a restriction.
+        self.prefer_no_schedule: set[str] = set()  # Nodes with a PreferNoSchedule taint.
+        self.held_or_restricted: set[str] = set()  # Nodes with a hold or a restriction.
         self.fleets: defaultdict[str, Fleet] = defaultdict(Fleet)  # By resource.
         self.pods: dict[str, Pod] = {}  # Unfinished, by UID.
         self.pending: dict[str, Pod] = {}  # Those of them that wait for a node.
         self.gangs: dict[str, dict[str, Pod]] = {}  # Those of them in each gang.
         self.finished: set[str] = set()  # Finished but not yet deleted.
-        self.claims: dict[str, Claim] = {}
-        self.reservations: dict[str, Claim] = {}
-        self.edits: dict[str, dict[Hashable, Edit]] = {}  # Marks in force but not yet stored.
-        self.revision = 0  # Grows whenever an account changes.
+        self.allocations: dict[str, Allocation] = {}
+        self.reservations: dict[str, Allocation] = {}
+        self.edits: dict[str, dict[Hashable, Edit]] = {}  # In force but not yet stored.
+        self.revision = 0  # Grows whenever a NodeInfo changes.
         self.on_change: Callable[[], None] = lambda: None  # Must not read the ledger.
-        self._claims_on: dict[str, dict[str, Claim]] = {}
+        self._allocations_on: dict[str, dict[str, Allocation]] = {}
         self._held_on: dict[str, dict[str, None]] = {}  # Hold key to node names.
-        self._tallies: dict[tuple[str, int], Tally] = {}  # By resource and size.
+        self._refusal_indexes: dict[tuple[str, int], RefusalIndex] = {}  # By resource and size.
 
     # What the API server says.
 
     def observe_node(self, node: Node) -> None:
         known = self.nodes.get(node.name)
-        if known and node.version < known.version:
+        if known and node.resource_version < known.resource_version:
             return
         self.nodes[node.name] = node
         if node != known:
@@ -61,7 +61,7 @@ class Ledger:
 
     def observe_pod(self, pod: Pod, now: float) -> None:
         known = self.pods.get(pod.uid)
-        if pod.uid in self.finished or (known and pod.version < known.version):
+        if pod.uid in self.finished or (known and pod.resource_version < known.resource_version):
             return
         if pod.finished:
             self._retire(pod, now)
@@ -71,7 +71,7 @@ class Ledger:
             self._unlist(known)
         self._list(pod)
         if pod.node and pod.size:
-            self._settle_claim(pod, pod.node, now)
+            self._settle_allocation(pod, pod.node, now)
 
     def forget_pod(self, uid: str, now: float) -> None:
         self.finished.discard(uid)
@@ -81,39 +81,53 @@ class Ledger:
 
     # What the extender promises.
 
-    def reserve(self, pod: Pod, node: str, devices: tuple[str, ...], now: float) -> Claim:
-        """Promise a free set to a pod that has no claim."""
-        claim = self.reservations[pod.uid] = Claim(pod, node, devices, Stage.RESERVED, now)
-        self._file(claim)
-        return claim
+    def reserve(self, pod: Pod, node: str, devices: tuple[str, ...], now: float) -> Allocation:
+        """Promise a free set to a pod that has no allocation."""
+        allocation = self.reservations[pod.uid] = Allocation(
+            pod, node, devices, Stage.RESERVED, now
+        )
+        self._file(allocation)
+        return allocation
 
-    def advance(self, claim: Claim, stage: Stage) -> None:
-        """Move a claim to another stage, unless the watch has already settled or ended it."""
-        if self.claims.get(claim.pod.uid) is claim and claim.stage is not Stage.BOUND:
-            claim.stage = stage
-            self.reservations.pop(claim.pod.uid, None)
+    def advance(self, allocation: Allocation, stage: Stage) -> None:
+        """Move an allocation to another stage, unless the watch has already settled or ended it."""
+        if (
+            self.allocations.get(allocation.pod.uid) is allocation
+            and allocation.stage is not Stage.BOUND
+        ):
+            allocation.stage = stage
+            self.reservations.pop(allocation.pod.uid, None)
             if stage is Stage.RESERVED:
-                self.reservations[claim.pod.uid] = claim
+                self.reservations[allocation.pod.uid] = allocation
 
-    def abandon(self, claim: Claim) -> None:
-        """End a claim, unless the watch has shown that its pod is bound after all."""
-        if self.claims.get(claim.pod.uid) is claim and claim.stage is not Stage.BOUND:
-            self.release(claim.pod.uid)
+    def abandon(self, allocation: Allocation) -> None:
+        """End an allocation, unless the watch has shown that its pod is bound after all."""
+        if (
+            self.allocations.get(allocation.pod.uid) is allocation
+            and allocation.stage is not Stage.BOUND
+        ):
+            self.release(allocation.pod.uid)
 
     def release(self, uid: str) -> None:
         self.reservations.pop(uid, None)
-        if claim := self.claims.pop(uid, None):
-            del self._claims_on[claim.node][uid]
-            if not self._claims_on[claim.node]:
-                del self._claims_on[claim.node]
-            self._rebuild(claim.node)
+        if allocation := self.allocations.pop(uid, None):
+            del self._allocations_on[allocation.node][uid]
+            if not self._allocations_on[allocation.node]:
+                del self._allocations_on[allocation.node]
+            self._rebuild(allocation.node)
 
-    def mark(self, node: str, mark: Mark) -> None:
-        """Put a hold or restriction in force at once. It is stored in the background."""
-        self._edit(node, Edit(mark, present=True))
+    def add_hold(self, node: str, hold: Hold) -> None:
+        """In force at once, and stored in the background. So are the next three."""
+        self.edit(node, Edit(hold, present=True))
 
-    def unmark(self, node: str, mark: Mark) -> None:
-        self._edit(node, Edit(mark, present=False))
+    def remove_hold(self, node: str, hold: Hold) -> None:
+        self.edit(node, Edit(hold, present=False))
+
+    def add_restriction(self, node: str, restriction: Restriction) -> None:
+        self.edit(node, Edit(restriction, present=True))
+
+    def remove_restriction(self, node: str, restriction: Restriction) -> None:
+        self.edit(node, Edit(restriction, present=False))
 
     def discard_edits(self, node: str, edits: Edits) -> None:
         """Drop edits that have been stored or given up, but none that was made since."""
@@ -122,21 +136,21 @@ class Ledger:
             self.edits[node] = later
         self._rebuild(node)
 
-    def holds_for(self, key: str) -> list[tuple[Account, Hold]]:
-        accounts = (self.accounts[name] for name in self._held_on.get(key, ()))
-        return [(each, hold) for each in accounts for hold in each.holds if hold.key == key]
+    def holds_for(self, key: str) -> list[tuple[NodeInfo, Hold]]:
+        node_infos = (self.node_infos[name] for name in self._held_on.get(key, ()))
+        return [(each, hold) for each in node_infos for hold in each.holds if hold.key == key]
 
-    def holds(self) -> Iterator[tuple[Account, Hold]]:
-        for name in sorted(self.marked):
-            account = self.accounts[name]
-            yield from ((account, hold) for hold in account.holds)
+    def holds(self) -> Iterator[tuple[NodeInfo, Hold]]:
+        for name in sorted(self.held_or_restricted):
+            info = self.node_infos[name]
+            yield from ((info, hold) for hold in info.holds)
 
-    def tally(self, resource: str, size: int) -> Tally:
-        if (resource, size) not in self._tallies:
-            if len(self._tallies) == _MOST_TALLIES:
-                del self._tallies[next(iter(self._tallies))]
-            self._tallies[resource, size] = Tally(self.accounts, resource, size)
-        return self._tallies[resource, size]
+    def refusal_index(self, resource: str, size: int) -> RefusalIndex:
+        if (resource, size) not in self._refusal_indexes:
+            if len(self._refusal_indexes) == _MOST_INDEXES:
+                del self._refusal_indexes[next(iter(self._refusal_indexes))]
+            self._refusal_indexes[resource, size] = RefusalIndex(self.node_infos, resource, size)
+        return self._refusal_indexes[resource, size]
 
     # Bookkeeping.
 
@@ -162,35 +176,35 @@ class Ledger:
             if not waiting[pod.size]:
                 del waiting[pod.size]
 
-    def _settle_claim(self, pod: Pod, node: str, now: float) -> None:
-        claim = self.claims.get(pod.uid)
+    def _settle_allocation(self, pod: Pod, node: str, now: float) -> None:
+        allocation = self.allocations.get(pod.uid)
         devices = pod.devices
-        if claim and claim.node == node and claim.stage is Stage.BOUND:
+        if allocation and allocation.node == node and allocation.stage is Stage.BOUND:
             # The first assignment seen stands, whatever is edited later.
-            devices = claim.devices or devices
-        if claim and (claim.node, claim.devices) == (node, devices):
-            claim.pod = pod
-            self.advance(claim, Stage.BOUND)
+            devices = allocation.devices or devices
+        if allocation and (allocation.node, allocation.devices) == (node, devices):
+            allocation.pod = pod
+            self.advance(allocation, Stage.BOUND)
             return
         self.release(pod.uid)
-        self._file(Claim(pod, node, devices, Stage.BOUND, pod.bound_at or now))
+        self._file(Allocation(pod, node, devices, Stage.BOUND, pod.bound_at or now))
 
     def _retire(self, pod: Pod, now: float) -> None:
         ended = pod.finished_at or (now if pod.uid in self.pods else None)
         if pod.size and pod.started and pod.bound_at and ended:
-            self.placer.learn(pod.job, max(0.0, ended - pod.bound_at))
+            self.placer.learn(pod.workload, max(0.0, ended - pod.bound_at))
         if known := self.pods.get(pod.uid):
             self._unlist(known)
         self.release(pod.uid)
 
-    def _file(self, claim: Claim) -> None:
-        self.claims[claim.pod.uid] = claim
-        self._claims_on.setdefault(claim.node, {})[claim.pod.uid] = claim
-        self._rebuild(claim.node)
+    def _file(self, allocation: Allocation) -> None:
+        self.allocations[allocation.pod.uid] = allocation
+        self._allocations_on.setdefault(allocation.node, {})[allocation.pod.uid] = allocation
+        self._rebuild(allocation.node)
 
-    def _edit(self, node: str, edit: Edit) -> None:
-        if node in self.accounts:
-            self.edits.setdefault(node, {})[edit.mark.identity] = edit
+    def edit(self, node: str, edit: Edit) -> None:
+        if node in self.node_infos:
+            self.edits.setdefault(node, {})[edit.entry.identity] = edit
             self._rebuild(node)
 
     def _rebuild(self, name: str) -> None:
@@ -201,28 +215,32 @@ class Ledger:
         if node is None:
             return
         if any(taint.effect == "PreferNoSchedule" for taint in node.taints):
-            self.shunned.add(name)
+            self.prefer_no_schedule.add(name)
         if not node.managed:
             self.unmanaged.add(name)
             return
-        marks = edited(node.marks, self.edits[name]) if name in self.edits else node.marks
-        account = self.accounts[name] = Account(node, self._claims_on.get(name, {}), marks)
-        if account.closed is None:
-            self.fleets[account.layout.resource].put(account.host)
-        if marks:
-            self.marked.add(name)
-        for hold in account.holds:
+        entries = (
+            edited(node.holds_and_restrictions, self.edits[name])
+            if name in self.edits
+            else node.holds_and_restrictions
+        )
+        info = self.node_infos[name] = NodeInfo(node, self._allocations_on.get(name, {}), entries)
+        if info.closed is None:
+            self.fleets[info.layout.resource].put(info.host)
+        if entries:
+            self.held_or_restricted.add(name)
+        for hold in info.holds:
             self._held_on.setdefault(hold.key, {})[name] = None
 
     def _unindex(self, name: str) -> None:
-        for names in (self.unmanaged, self.shunned, self.marked):
+        for names in (self.unmanaged, self.prefer_no_schedule, self.held_or_restricted):
             names.discard(name)
-        for tally in self._tallies.values():
-            tally.forget(name)
-        if account := self.accounts.pop(name, None):
-            if account.closed is None:
-                self.fleets[account.layout.resource].remove(name)
-            for key in {hold.key for hold in account.holds}:
+        for refusal_index in self._refusal_indexes.values():
+            refusal_index.forget(name)
+        if info := self.node_infos.pop(name, None):
+            if info.closed is None:
+                self.fleets[info.layout.resource].remove(name)
+            for key in {hold.key for hold in info.holds}:
                 del self._held_on[key][name]
                 if not self._held_on[key]:
                     del self._held_on[key]

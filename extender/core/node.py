@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from extender.core.board import Board
+from extender.core.holds import HoldOrRestriction
 from extender.core.layout import Layout, Partition
-from extender.core.marks import Mark
 from extender.core.pod import Taint
 
 NO_TOPOLOGY = "the node has no fabricfit.io/topology; run the fabricfit plugin on it"
@@ -15,7 +15,7 @@ NO_TOPOLOGY = "the node has no fabricfit.io/topology; run the fabricfit plugin o
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:
     name: str
-    version: int = field(default=0, compare=False)
+    resource_version: int = field(default=0, compare=False)
     managed: bool = True
     layout: Layout | None = None
     fault: str | None = None  # Why its records cannot be trusted, with the remedy.
@@ -25,8 +25,8 @@ class Node:
     activates: bool = False  # Whether a pod can start only once its partition is active.
     active_only: bool = False
     unavailable: Mapping[int, str] = field(default_factory=dict)
-    held: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    marks: tuple[Mark, ...] = ()
+    reported_allocations: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    holds_and_restrictions: tuple[HoldOrRestriction, ...] = ()
     domain: str | None = None
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False

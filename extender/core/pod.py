@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.core.demand import Demand
 
 
-class Job(NamedTuple):
+class Workload(NamedTuple):
     """All that placement may know about a pod, live or in a replay."""
 
     size: int
@@ -53,9 +53,9 @@ class Pod:
     uid: str
     namespace: str
     name: str
-    version: int = 0  # resourceVersion; 0 if unknown.
+    resource_version: int = 0  # resourceVersion; 0 if unknown.
     demand: Demand
-    job: Job
+    workload: Workload
     created: float = 0.0
     labels: Mapping[str, str] = field(default_factory=dict)
     owner: str | None = None  # The controller's UID.
@@ -88,7 +88,7 @@ class Pod:
         return self.demand.size
 
     @property
-    def title(self) -> str:
+    def namespaced_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     @property

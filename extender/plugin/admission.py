@@ -101,7 +101,9 @@ class Admission:
         if listing is None and previous and unfinished:
             return previous
         tenant = ticket.tenant
-        served = devices_of((listing or {}).get(tenant.pod.title, {})) if tenant else NOTHING
+        served = (
+            devices_of((listing or {}).get(tenant.pod.namespaced_name, {})) if tenant else NOTHING
+        )
         listed_before, self._listed = self._listed, listing or {}
         try:
             if tenant and (begun := served | ask.reused):
@@ -123,7 +125,7 @@ class Admission:
     async def _identify(self, ask: Ask) -> tuple[_Ticket, Listing | None]:
         # The kubelet's main loop is waiting, so reread the likeliest pod while it lists.
         likeliest = identity.guess(self._roster.tenants.values(), ask)
-        reread = {likeliest.pod.title} if likeliest else set()
+        reread = {likeliest.pod.namespaced_name} if likeliest else set()
         listing, answers = await asyncio.gather(self._list(), self._reread(reread))
         if listing is None:
             await _within_deadline(self._view.reread_all_pods())
@@ -148,7 +150,7 @@ class Admission:
         """The kubelet may be ahead of our watch, and a name may have passed to a new pod."""
         tenants = self._roster.tenants.values()
         stale = {title for title in listing if self._roster.uid_of(title) is None}
-        stale.update(tenant.pod.title for tenant in identity.unserved(tenants, listing))
+        stale.update(tenant.pod.namespaced_name for tenant in identity.unserved(tenants, listing))
         if stale - reread and not await _within_deadline(self._view.reread_pods(stale - reread)):
             return False
         found = identity.candidates(tenants, listing, ask)
@@ -222,7 +224,11 @@ class Admission:
             tenant.given, tenant.refused = NOTHING, True
             self._site.bell.ring()
         self._metrics.admissions.labels("refused").inc()
-        fields = {"pod": tenant and tenant.pod.title, "devices": sorted(devices), "reason": reason}
+        fields = {
+            "pod": tenant and tenant.pod.namespaced_name,
+            "devices": sorted(devices),
+            "reason": reason,
+        }
         log.warning("pod refused", extra=fields)
 
     def _record(self, ticket: _Ticket) -> None:
@@ -237,7 +243,7 @@ class Admission:
                 )
                 self._events.pod(tenant.pod, "DevicesChosen", message, warning=outcome == "moved")
         self._metrics.admissions.labels(outcome).inc()
-        fields = {"pod": tenant and tenant.pod.title, "devices": sorted(ticket.devices)}
+        fields = {"pod": tenant and tenant.pod.namespaced_name, "devices": sorted(ticket.devices)}
         log.info("pod admitted", extra={**fields, "outcome": outcome})
 
 

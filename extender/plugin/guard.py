@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from extender.core.board import Board
+from extender.core.holds import Hold, hold_owners
 from extender.core.layout import Layout
-from extender.core.marks import Hold, claim_keys
 from extender.plugin.identity import Ask
 from extender.plugin.listing import Ids
 from extender.plugin.roster import NOTHING, Tenant
@@ -108,4 +108,6 @@ class Guard:
 
 
 def _may_use(tenant: Tenant | None, hold: Hold) -> bool:
-    return tenant is not None and (hold.key in claim_keys(tenant.pod) or hold.yields_to(tenant.pod))
+    return tenant is not None and (
+        hold.key in hold_owners(tenant.pod) or hold.yields_to(tenant.pod)
+    )

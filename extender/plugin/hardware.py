@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from extender.core.account import NO_LAYOUT
+from extender.core.node_info import NO_LAYOUT
 from extender.plugin.backends.base import Backend, Survey
 from extender.plugin.damping import Damper
 from extender.plugin.listing import Ids

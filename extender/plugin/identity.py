@@ -21,7 +21,11 @@ class Ask(NamedTuple):
 
 def unserved(tenants: Iterable[Tenant], listing: Listing) -> list[Tenant]:
     """The listed pods with a container that shows no devices."""
-    return [t for t in tenants if t.pod.title in listing and _lacks(t, listing[t.pod.title])]
+    return [
+        t
+        for t in tenants
+        if t.pod.namespaced_name in listing and _lacks(t, listing[t.pod.namespaced_name])
+    ]
 
 
 def candidates(tenants: Iterable[Tenant], listing: Listing, ask: Ask) -> list[Tenant]:
@@ -34,7 +38,7 @@ def candidates(tenants: Iterable[Tenant], listing: Listing, ask: Ask) -> list[Te
     def likelihood(tenant: Tenant) -> tuple[bool, bool, bool, int, bool, int]:
         on_offer = bool(tenant.promised) and tenant.promised <= ask.available
         fresh = not tenant.pod.started
-        begun = bool(listing[tenant.pod.title] or ask.reused & tenant.given)
+        begun = bool(listing[tenant.pod.namespaced_name] or ask.reused & tenant.given)
         return not tenant.refused, fresh, begun, tenant.first_listed, on_offer, tenant.seniority
 
     matching = [t for t in unserved(tenants, listing) if _asks_next(t, listing, ask)]
@@ -81,7 +85,7 @@ def _lacks(tenant: Tenant, served: Mapping[str, Ids]) -> bool:
 
 
 def _asks_next(tenant: Tenant, listing: Listing, ask: Ask) -> bool:
-    served = listing[tenant.pod.title]
+    served = listing[tenant.pod.namespaced_name]
     needs = [need for need in tenant.pod.demand.needs if need.container not in served]
     if not served and not ask.reused:
         needs = needs[:1]

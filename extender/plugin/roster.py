@@ -125,11 +125,11 @@ class Roster:
         in_doubt = NOTHING.union(*self.strays)
         in_use = NOTHING.union(*map(devices_of, listing.values()))
         for tenant in self.tenants.values():
-            if tenant.given & in_doubt & in_use and not listing.get(tenant.pod.title):
+            if tenant.given & in_doubt & in_use and not listing.get(tenant.pod.namespaced_name):
                 tenant.given = NOTHING  # We took another pod for this one.
-            if tenant.pod.title in listing:
+            if tenant.pod.namespaced_name in listing:
                 tenant.first_listed = tenant.first_listed or self.listings
-                self._compare(tenant, listing[tenant.pod.title], in_doubt)
+                self._compare(tenant, listing[tenant.pod.namespaced_name], in_doubt)
         self._unknown_holders = {
             title: devices_of(containers)
             for title, containers in listing.items()
@@ -201,7 +201,10 @@ class Roster:
         stated = frozenset(pod.devices or ())
         if uid not in self.tenants:
             self.tenants[uid] = Tenant(
-                pod=pod, promised=stated, seniority=pod.version, inherited=not self.listings
+                pod=pod,
+                promised=stated,
+                seniority=pod.resource_version,
+                inherited=not self.listings,
             )
         tenant = self.tenants[uid]
         tenant.pod = pod

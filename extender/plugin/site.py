@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from extender.core.marks import Hold, Mark, Restriction
+from extender.core.holds import Hold, HoldOrRestriction, Restriction
 from extender.core.node import Node
 from extender.kube.api import Api
 from extender.plugin.activation import Activator
@@ -22,7 +22,7 @@ from extender.plugin.usage import Usage, read_usage
 from extender.plugin.view import View
 from extender.plugin.withholding import LONGEST_REASON, Verdict, Withholding
 from extender.records.base import BadRecord
-from extender.records.marks import read_marks
+from extender.records.holds import read_holds_and_restrictions
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.errors import clipped
@@ -138,18 +138,18 @@ class Site:
 
     def guard(self) -> Guard:
         now, snapshot = self.clock(), self.snapshot()
-        marks: list[Mark] = []
+        entries: list[HoldOrRestriction] = []
         restricted = None
         try:
-            marks += read_marks(self.view.node.annotations)
+            entries += read_holds_and_restrictions(self.view.node.annotations)
         except BadRecord as error:
             restricted = str(error)
-        marks = [mark for mark in marks if mark.deadline is None or mark.deadline > now]
+        entries = [entry for entry in entries if entry.deadline is None or entry.deadline > now]
         withheld = snapshot.verdict.reasons("operator", "hardware")
-        for mark in marks:
-            if isinstance(mark, Restriction):
-                withheld = dict(mark.withheld) | withheld
-                restricted = restricted or mark.blocked
+        for entry in entries:
+            if isinstance(entry, Restriction):
+                withheld = dict(entry.withheld) | withheld
+                restricted = restricted or entry.blocked
         node = Node(
             name=self.view.node.name,
             layout=self.hardware.layout,
@@ -163,7 +163,7 @@ class Site:
             tenants=list(self.roster.tenants.values()),
             withheld=withheld,
             lingering=frozenset(self.lingering.since),
-            holds=[mark for mark in marks if isinstance(mark, Hold)],
+            holds=[entry for entry in entries if isinstance(entry, Hold)],
             closed=snapshot.verdict.fault,
             restricted=restricted,
         )

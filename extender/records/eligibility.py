@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from extender.core.node import Node
 from extender.records.base import Json
-from extender.records.footprints import REQUIRED, barrier, read_terms
+from extender.records.constraints import REQUIRED, barrier, read_terms
 from extender.records.pods import read_tolerations
 from extender.records.selector import Selector
 

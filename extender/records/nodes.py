@@ -9,7 +9,7 @@ from extender.core.node import NO_TOPOLOGY, Node
 from extender.core.pod import Taint
 from extender.records import withhold
 from extender.records.base import BadRecord, Json, read_version
-from extender.records.marks import read_marks
+from extender.records.holds import read_holds_and_restrictions
 from extender.records.selector import Selector
 from extender.records.status import Status
 from extender.records.topology import Topology
@@ -27,7 +27,7 @@ def read_node(obj: Json, managed: Selector = _EVERY_NODE, domain_label: str = DO
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     node = Node(
         name=metadata["name"],
-        version=read_version(metadata),
+        resource_version=read_version(metadata),
         managed=managed.matches(labels),
         domain=labels.get(domain_label) or None,
         taints=tuple(
@@ -66,6 +66,6 @@ def _with_status(node: Node, annotations: Mapping[str, str]) -> Node:
         activates=status.activates,
         active_only=status.active_only,
         unavailable=status.unavailable,
-        held=status.held,
-        marks=read_marks(annotations),
+        reported_allocations=status.held,
+        holds_and_restrictions=read_holds_and_restrictions(annotations),
     )

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from extender.core.demand import Demand, read_demand
-from extender.core.pod import Job, Pod, Toleration
+from extender.core.pod import Pod, Toleration, Workload
 from extender.core.units import parse_duration
 from extender.records.assignment import Assignment
 from extender.records.base import BadRecord, Json, read_time, read_version
@@ -40,9 +40,9 @@ def read_pod(obj: Json, resources: Collection[str] = RESOURCES) -> Pod | None:
         uid=metadata.get("uid", ""),
         namespace=namespace,
         name=metadata.get("name", ""),
-        version=read_version(metadata),
+        resource_version=read_version(metadata),
         demand=demand,
-        job=Job(
+        workload=Workload(
             demand.size,
             namespace,
             intern(controller.get("kind", "")),

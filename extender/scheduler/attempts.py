@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from extender.core.offers import Offer
+from extender.core.feasible import FeasibleNodes
 from extender.core.pod import Pod
 
 
@@ -10,6 +10,6 @@ from extender.core.pod import Pod
 class Attempt:
     pod: Pod  # As the filter call carried it. Bind does not carry the pod.
     at: float
-    offer: Offer | None = None  # Kept only where it can matter later: a refusal, or a gang.
+    offer: FeasibleNodes | None = None  # Kept only where it can matter later: a refusal, or a gang.
     refused: bool = False  # If so, the scheduler has parked the pod until some event.
     woken_at: float | None = None

@@ -10,10 +10,10 @@ import logging
 from http import HTTPStatus
 from typing import NamedTuple
 
-from extender.core import seating
-from extender.core.claims import Claim, Stage
+from extender.core import allocate
+from extender.core.allocate import Placement
+from extender.core.allocation import Allocation, Stage
 from extender.core.pod import Pod
-from extender.core.seating import Seat
 from extender.kube.api import pod_path
 from extender.kube.errors import ApiError
 from extender.records.assignment import Assignment
@@ -21,7 +21,7 @@ from extender.records.base import Json, read_version
 from extender.records.pods import read_pod
 from extender.runtime.loops import for_each
 from extender.scheduler.leadership import NOT_LEADING
-from extender.scheduler.state import Extender, TryAgain
+from extender.scheduler.state import Context, TryAgain
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,11 @@ class BindRequest(NamedTuple):
 
 
 class Binder:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._ledger = extender.ledger
         self._in_flight: dict[str, asyncio.Event] = {}
-        self._in_doubt: dict[str, Claim] = {}
+        self._in_doubt: dict[str, Allocation] = {}
         extender.every(1.0, self._settle_doubts)
 
     async def bind(self, request: BindRequest) -> None:
@@ -59,7 +59,7 @@ class Binder:
                 self._ledger.abandon(reservation)
 
     async def _bind(self, request: BindRequest, pod: Pod | None) -> None:
-        term, version = self._extender.leadership.term, pod.version if pod else 0
+        term, version = self._extender.leadership.term, pod.resource_version if pod else 0
         if doubtful := self._in_doubt.get(request.uid):
             await self._settle(doubtful)
         for _ in range(_TRIES):
@@ -75,14 +75,18 @@ class Binder:
                 return
             if self._extender.leadership.term != term:
                 raise TryAgain(NOT_LEADING)
-            if await self._send(request, self._claim(pod, request.node), version):
+            if await self._send(request, self._allocate(pod, request.node), version):
                 return
             version = 0
         raise TryAgain("the pod kept changing while it was being bound")
 
     def _is_bound(self, request: BindRequest) -> bool:
-        claim = self._ledger.claims.get(request.uid)
-        return claim is not None and claim.stage is Stage.BOUND and _is_on(claim.node, request)
+        allocation = self._ledger.allocations.get(request.uid)
+        return (
+            allocation is not None
+            and allocation.stage is Stage.BOUND
+            and _is_on(allocation.node, request)
+        )
 
     async def _read(self, request: BindRequest) -> Json:
         obj = await self._extender.api.find(pod_path(request.namespace, request.name))
@@ -93,81 +97,93 @@ class Binder:
             raise TryAgain("the pod is being deleted")
         return obj
 
-    def _claim(self, pod: Pod | None, node: str) -> Claim | None:
+    def _allocate(self, pod: Pod | None, node: str) -> Allocation | None:
         """Confirm the reservation or choose again. None where there is no set to choose."""
         ledger = self._ledger
         if pod is None or not (pod.size or pod.demand.problem) or node in ledger.unmanaged:
             return None
-        claim = ledger.claims.get(pod.uid)
-        if not (claim and claim.node == node and seating.may_take(ledger, pod, _seat_of(claim))):
+        allocation = ledger.allocations.get(pod.uid)
+        if not (
+            allocation
+            and allocation.node == node
+            and allocate.may_take(ledger, pod, _placement_of(allocation))
+        ):
             ledger.release(pod.uid)
-            claim = ledger.reserve(pod, *self._choose(pod, node), self._extender.clock())
-        ledger.advance(claim, Stage.BINDING)
-        return claim
+            allocation = ledger.reserve(pod, *self._choose(pod, node), self._extender.clock())
+        ledger.advance(allocation, Stage.BINDING)
+        return allocation
 
-    def _choose(self, pod: Pod, node: str) -> Seat:
+    def _choose(self, pod: Pod, node: str) -> Placement:
         ledger, gate = self._ledger, self._extender.gang_gate
         waits_for_gang = gate(pod) if gate and pod.gang else None
-        seat = None if pod.demand.problem else seating.held_seat(ledger, pod, {node})
-        if not (seat or waits_for_gang or pod.demand.problem):
-            seat = seating.open_seat(ledger, pod, {node}, self._extender.clock())
-        if seat is None:
-            refusal = waits_for_gang or seating.refusal(ledger, pod, node)
+        placement = None if pod.demand.problem else allocate.held_placement(ledger, pod, {node})
+        if not (placement or waits_for_gang or pod.demand.problem):
+            placement = allocate.open_placement(ledger, pod, {node}, self._extender.clock())
+        if placement is None:
+            refusal = waits_for_gang or allocate.refusal(ledger, pod, node)
             raise TryAgain(f"{node} cannot take the pod: {refusal.text}")
-        return seat
+        return placement
 
-    async def _send(self, request: BindRequest, claim: Claim | None, version: int) -> bool:
+    async def _send(
+        self, request: BindRequest, allocation: Allocation | None, version: int
+    ) -> bool:
         """Whether the pod is now bound. False if it had changed, and is worth reading again."""
         outcomes = self._extender.metrics.binds
-        annotations = {Assignment.KEY: self._assignment(claim).dump()} if claim else {}
+        annotations = {Assignment.KEY: self._assignment(allocation).dump()} if allocation else {}
         namespace, name, uid, node = request
         try:
             await self._extender.api.bind(namespace, name, uid, version, node, annotations)
         except ApiError as error:
             outcomes.labels("unknown" if error.may_have_happened else "refused").inc()
-            if claim and error.may_have_happened:
-                self._in_doubt[uid] = claim
-                await self._settle(claim)
+            if allocation and error.may_have_happened:
+                self._in_doubt[uid] = allocation
+                await self._settle(allocation)
                 if self._is_bound(request):
                     return True
-            elif claim:
-                self._ledger.advance(claim, Stage.RESERVED)
+            elif allocation:
+                self._ledger.advance(allocation, Stage.RESERVED)
             if error.status == HTTPStatus.CONFLICT:
                 return False
             raise
         outcomes.labels("bound").inc()
-        if claim:
-            self._ledger.advance(claim, Stage.BOUND)
-            fields = {"pod": claim.pod.title, "node": node, "devices": claim.devices}
+        if allocation:
+            self._ledger.advance(allocation, Stage.BOUND)
+            fields = {
+                "pod": allocation.pod.namespaced_name,
+                "node": node,
+                "devices": allocation.devices,
+            }
             log.info("bound", extra=fields)
         return True
 
-    def _assignment(self, claim: Claim) -> Assignment:
-        account, devices = self._ledger.accounts[claim.node], _seat_of(claim).devices
+    def _assignment(self, allocation: Allocation) -> Assignment:
+        info, devices = self._ledger.node_infos[allocation.node], _placement_of(allocation).devices
         return Assignment(
-            uid=claim.pod.uid,
-            node=claim.node,
-            resource=claim.pod.demand.resource,
+            uid=allocation.pod.uid,
+            node=allocation.node,
+            resource=allocation.pod.demand.resource,
             devices=devices,
-            partition=account.node.partition_id(account.layout.mask(devices)),
+            partition=info.node.partition_id(info.layout.mask(devices)),
         )
 
-    async def _settle(self, claim: Claim) -> None:
+    async def _settle(self, allocation: Allocation) -> None:
         """Void a Binding whose fate is unknown. The reply shows whether it landed first."""
-        uid = claim.pod.uid
-        if self._ledger.claims.get(uid) is claim and claim.stage is Stage.BINDING:
-            await self._extender.touch(claim.pod)
-            self._ledger.abandon(claim)
-        if self._in_doubt.get(uid) is claim:
+        uid = allocation.pod.uid
+        if self._ledger.allocations.get(uid) is allocation and allocation.stage is Stage.BINDING:
+            await self._extender.touch(allocation.pod)
+            self._ledger.abandon(allocation)
+        if self._in_doubt.get(uid) is allocation:
             del self._in_doubt[uid]
 
     async def _settle_doubts(self) -> None:
-        doubts = [claim for uid, claim in self._in_doubt.items() if uid not in self._in_flight]
+        doubts = [
+            allocation for uid, allocation in self._in_doubt.items() if uid not in self._in_flight
+        ]
         await for_each(doubts, self._settle)
 
 
-def _seat_of(claim: Claim) -> Seat:
-    return Seat(claim.node, claim.devices or ())
+def _placement_of(allocation: Allocation) -> Placement:
+    return Placement(allocation.node, allocation.devices or ())
 
 
 def _is_on(node: str | None, request: BindRequest) -> bool:

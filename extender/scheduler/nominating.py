@@ -8,14 +8,14 @@ from collections.abc import Hashable
 
 from cachetools import TTLCache
 
-from extender.core import seating
-from extender.core.claims import Claim
+from extender.core import allocate
+from extender.core.allocation import Allocation
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
-from extender.scheduler.filtering import Verdict
-from extender.scheduler.state import Extender
+from extender.scheduler.filtering import FilterResult
+from extender.scheduler.state import Context
 
 _BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
 _BATCH = 256
@@ -25,9 +25,9 @@ _MEMORY = 15.0
 
 
 class Nominator:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender, self._ledger = extender, extender.ledger
-        self._plans: dict[str, Claim] = {}
+        self._plans: dict[str, Allocation] = {}
         # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
@@ -43,14 +43,14 @@ class Nominator:
         unoffered = (hosts[name] for name in hosts.keys() - offered)
         self._shut[kind] = {h.name for h in unoffered if h.board.best(h.busy, pod.size)}
 
-    def give_way(self, verdict: Verdict) -> bool:
+    def give_way(self, verdict: FilterResult) -> bool:
         """Free the planned sets if they may be why a pod was refused. True if there were any."""
         crowded = (Cause.FULL, Cause.FRAGMENTED)
         if not (self._plans and any(each.cause in crowded for each in verdict.refused)):
             return False
-        for claim in self._plans.values():
-            if self._is_only_a_plan(claim):
-                self._ledger.abandon(claim)
+        for allocation in self._plans.values():
+            if self._is_only_a_plan(allocation):
+                self._ledger.abandon(allocation)
         self._plans.clear()
         return True
 
@@ -62,9 +62,9 @@ class Nominator:
             and len(self._ledger.pending) >= _BACKLOG
         )
 
-    def _is_only_a_plan(self, claim: Claim) -> bool:
+    def _is_only_a_plan(self, allocation: Allocation) -> bool:
         """Filter replaces a plan with a reservation of its own."""
-        return self._ledger.reservations.get(claim.pod.uid) is claim
+        return self._ledger.reservations.get(allocation.pod.uid) is allocation
 
     async def _plan(self) -> None:
         self._drop_stale_plans()
@@ -83,31 +83,31 @@ class Nominator:
         await for_each(stale, self._withdraw, _WRITERS)
 
     def _is_stale(self, pod: Pod) -> bool:
-        if not (pod.unschedulable and pod.nominated in self._ledger.accounts):
+        if not (pod.unschedulable and pod.nominated in self._ledger.node_infos):
             return False
         return all(each.node.name != pod.nominated for each, _ in self._ledger.holds_for(pod.uid))
 
     async def _withdraw(self, pod: Pod) -> None:
         try:
             await self._extender.api.nominate(
-                pod.namespace, pod.name, "", resourceVersion=str(pod.version)
+                pod.namespace, pod.name, "", resourceVersion=str(pod.resource_version)
             )
         except ApiError as error:
             if error.status not in (404, 409):
                 raise
 
     def _drop_stale_plans(self) -> None:
-        for uid, claim in list(self._plans.items()):
+        for uid, allocation in list(self._plans.items()):
             pod = self._ledger.pending.get(uid)
-            if self._is_only_a_plan(claim) and (pod is None or pod.unschedulable):
-                self._ledger.abandon(claim)
-            if not self._is_only_a_plan(claim):
+            if self._is_only_a_plan(allocation) and (pod is None or pod.unschedulable):
+                self._ledger.abandon(allocation)
+            if not self._is_only_a_plan(allocation):
                 del self._plans[uid]
 
     def _may_plan(self, pod: Pod) -> bool:
         return (
             not (pod.nominated or pod.unschedulable)
-            and pod.uid not in self._ledger.claims
+            and pod.uid not in self._ledger.allocations
             and pod.uid not in self._extender.attempts
             and self._extender.is_ours(pod)
             and self._ledger.fleets[pod.demand.resource].fits(pod.size)
@@ -122,17 +122,17 @@ class Nominator:
         ledger, now = self._ledger, self._extender.clock()
         if ledger.pending.get(pod.uid) is not pod or not self._may_plan(pod):
             return
-        seat = seating.find_seat(ledger, pod, allowed, now)
-        if seat is None:
+        placement = allocate.find_placement(ledger, pod, allowed, now)
+        if placement is None:
             return
-        claim = self._plans[pod.uid] = ledger.reserve(pod, *seat, now)
+        allocation = self._plans[pod.uid] = ledger.reserve(pod, *placement, now)
         try:
             await self._extender.api.nominate(
-                pod.namespace, pod.name, seat.node, resourceVersion=str(pod.version)
+                pod.namespace, pod.name, placement.node, resourceVersion=str(pod.resource_version)
             )
         except ApiError as error:
-            if self._is_only_a_plan(claim):
-                ledger.abandon(claim)
+            if self._is_only_a_plan(allocation):
+                ledger.abandon(allocation)
             if error.status not in (404, 409):  # Those mean that somebody got to the pod first.
                 raise
         else:

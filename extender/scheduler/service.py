@@ -4,22 +4,22 @@ import asyncio
 import logging
 from typing import NoReturn
 
-from extender.core.claims import Stage
+from extender.core.allocation import Stage
 from extender.core.pod import Pod
 from extender.kube.api import NODES, PODS
 from extender.kube.errors import ApiError
 from extender.kube.watch import Watcher
 from extender.runtime.loops import Backoff, for_each, wait_at_most
-from extender.scheduler.advising import Adviser
+from extender.scheduler.activation_timeout import ActivationTimeout
 from extender.scheduler.binding import Binder
-from extender.scheduler.keeping import Keeper
+from extender.scheduler.hold_store import HoldStore
 from extender.scheduler.leadership import NOT_LEADING
+from extender.scheduler.node_backoff import NodeBackoff
 from extender.scheduler.nominating import Nominator
-from extender.scheduler.resting import Rester
-from extender.scheduler.stalls import StallWatch
-from extender.scheduler.state import Extender, TryAgain
+from extender.scheduler.pod_events import PodEvents
+from extender.scheduler.requeue import Requeuer
+from extender.scheduler.state import Context, TryAgain
 from extender.scheduler.tidying import Tidier
-from extender.scheduler.waking import Waker
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,11 @@ _BROKEN = 10  # ...and after which we ask for a restart, which frees the lease f
 
 
 class Service:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self.extender = extender
         self.binder = Binder(extender)
         self.nominator = Nominator(extender)
-        for duty in (Waker, Keeper, Tidier, Rester, StallWatch, Adviser):
+        for duty in (Requeuer, HoldStore, Tidier, NodeBackoff, ActivationTimeout, PodEvents):
             duty(extender)
         self._watchers: list[Watcher] = []
         self._synced = False
@@ -111,8 +111,10 @@ class Service:
     def _forget_earlier_term(self) -> None:
         ledger = self.extender.ledger
         self.extender.attempts.clear()
-        for claim in [each for each in ledger.claims.values() if each.stage is not Stage.BOUND]:
-            ledger.abandon(claim)
+        for allocation in [
+            each for each in ledger.allocations.values() if each.stage is not Stage.BOUND
+        ]:
+            ledger.abandon(allocation)
         for node, edits in list(ledger.edits.items()):
             ledger.discard_edits(node, edits)
 
@@ -126,7 +128,7 @@ class Service:
             except ApiError as error:
                 if not error.is_about_the_object:
                     raise
-                log.warning("cannot fence %s: %s", pod.title, error)
+                log.warning("cannot fence %s: %s", pod.namespaced_name, error)
             del unfenced[pod.uid]
 
         backoff = Backoff(longest=5.0)

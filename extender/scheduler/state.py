@@ -13,18 +13,18 @@ from itertools import count
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from extender.core.allocate import Placement
+from extender.core.feasible import NodeIndex
 from extender.core.ledger import Ledger
-from extender.core.offers import Roster
 from extender.core.pod import Pod
 from extender.core.refusal import Refusal
-from extender.core.seating import Seat
 from extender.kube.api import Api
 from extender.kube.events import Recorder
 from extender.kube.transport import Transport
 from extender.records.base import Json
 from extender.runtime.loops import Clock, repeat
 from extender.scheduler.attempts import Attempt
-from extender.scheduler.feeds import NodeFeed, PodFeed
+from extender.scheduler.event_handlers import NodeHandler, PodHandler
 from extender.scheduler.leadership import LeaderOnly, Leadership
 from extender.scheduler.metrics import Metrics
 from extender.scheduler.settings import SchedulerSettings
@@ -46,7 +46,7 @@ Gate = Callable[[Pod], Refusal | None]
 """Asked in filter, once the pod's attempt has its offer. With a refusal, the pod may take a set
 that is held for it and no other; the refusal says why it waits if there is none. The waker and
 bind ask too, often and perhaps with no attempt on record, so it must be cheap to repeat."""
-Lookout = Callable[[Pod, Seat, Collection[str]], bool]
+Lookout = Callable[[Pod, Placement, Collection[str]], bool]
 """Shown a pod's seat and the nodes on offer. True if it has just held a set against the pod."""
 Reviser = Callable[[Pod, Mapping[str, Victims]], Awaitable[Mapping[str, Victims]]]
 """Revises the scheduler's candidates for preemption, by node."""
@@ -56,7 +56,7 @@ async def _unrevised(pod: Pod, candidates: Mapping[str, Victims]) -> Mapping[str
     return candidates
 
 
-class Extender:
+class Context:
     def __init__(self, transport: Transport, settings: SchedulerSettings, clock: Clock) -> None:
         self.settings = settings
         self.clock = clock
@@ -65,10 +65,10 @@ class Extender:
         self.events = Recorder(self.api, "fabricfit", clock)
         self.metrics = Metrics()
         self.ledger = Ledger()
-        self.nodes = NodeFeed(self.ledger, settings)
-        self.pods = PodFeed(self.ledger, settings, clock)
+        self.nodes = NodeHandler(self.ledger, settings)
+        self.pods = PodHandler(self.ledger, settings, clock)
         self.attempts: dict[str, Attempt] = {}
-        self.roster = Roster()
+        self.node_index = NodeIndex()
         self.node_writes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
         # Where the optional parts attach themselves.
@@ -107,9 +107,11 @@ class Extender:
 
     def waiting(self) -> list[Pod]:
         """Our pods that have neither a node nor a claim, in the scheduler's order."""
-        claims = self.ledger.claims
+        allocations = self.ledger.allocations
         pods = [
-            p for uid, p in self.ledger.pending.items() if uid not in claims and self.is_ours(p)
+            p
+            for uid, p in self.ledger.pending.items()
+            if uid not in allocations and self.is_ours(p)
         ]
         return sorted(pods, key=lambda pod: pod.queue_order)
 

@@ -1,15 +1,15 @@
 """Ends what has lapsed or served its purpose, even when nothing else happens."""
 
-from extender.core.account import Account
-from extender.core.claims import Stage
-from extender.core.marks import Hold, claim_keys, is_pod_key
-from extender.scheduler.state import Extender
+from extender.core.allocation import Stage
+from extender.core.holds import Hold, hold_owners, is_pod_key
+from extender.core.node_info import NodeInfo
+from extender.scheduler.state import Context
 
 _WATCH_LAG = 60.0  # Filter can see a pod before our watch does.
 
 
 class Tidier:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._ledger = extender.ledger
         extender.every(0.5, self._end_reservations)
@@ -18,30 +18,32 @@ class Tidier:
 
     async def _end_reservations(self) -> None:
         oldest = self._extender.clock() - self._extender.settings.reservation_timeout
-        for claim in [each for each in self._ledger.reservations.values() if each.since <= oldest]:
-            self._ledger.abandon(claim)
+        for allocation in [
+            each for each in self._ledger.reservations.values() if each.since <= oldest
+        ]:
+            self._ledger.abandon(allocation)
 
     async def _end_marks(self) -> None:
         now = self._extender.clock()
-        for name in sorted(self._ledger.marked):
-            account = self._ledger.accounts[name]
-            for hold in account.holds:
-                if hold.deadline <= now or self._is_spent(account, hold):
-                    self._ledger.unmark(name, hold)
-            for restriction in account.restrictions:
+        for name in sorted(self._ledger.held_or_restricted):
+            info = self._ledger.node_infos[name]
+            for hold in info.holds:
+                if hold.deadline <= now or self._is_spent(info, hold):
+                    self._ledger.remove_hold(name, hold)
+            for restriction in info.restrictions:
                 if restriction.deadline is not None and restriction.deadline <= now:
-                    self._ledger.unmark(name, restriction)
+                    self._ledger.remove_restriction(name, restriction)
 
-    def _is_spent(self, account: Account, hold: Hold) -> bool:
+    def _is_spent(self, info: NodeInfo, hold: Hold) -> bool:
         if is_pod_key(hold.key):
             return hold.key not in self._ledger.pending
-        mask = account.layout.mask(hold.devices)
+        mask = info.layout.mask(hold.devices)
         return any(
-            claim.stage is Stage.BOUND
-            and not claim.pod.terminating
-            and account.owners[uid] == mask
-            and hold.key in claim_keys(claim.pod)
-            for uid, claim in account.claims.items()
+            allocation.stage is Stage.BOUND
+            and not allocation.pod.terminating
+            and info.owners[uid] == mask
+            and hold.key in hold_owners(allocation.pod)
+            for uid, allocation in info.allocations.items()
         )
 
     async def _forget_attempts(self) -> None:

@@ -2,7 +2,7 @@
 
 from extender.records.base import Json
 from extender.scheduler import wire
-from extender.scheduler.filtering import Verdict, filter_nodes, grade_nodes
+from extender.scheduler.filtering import FilterResult, filter_nodes, grade_nodes
 from extender.scheduler.service import Service
 
 
@@ -18,7 +18,7 @@ class Verbs:
     async def filter(self, body: bytes) -> Json:
         request = wire.read_nodes_request(body, self._resources)
         if request.pod is None:
-            return wire.filter_reply(request, Verdict(request.names, {}))
+            return wire.filter_reply(request, FilterResult(request.names, {}))
         await self._service.admit()
         offered = set(request.names)
         self._nominator.learn(request.pod, offered)

@@ -9,7 +9,7 @@ from extender.core.pod import Pod
 from extender.records.base import Json
 from extender.records.pods import read_pod
 from extender.scheduler.binding import BindRequest
-from extender.scheduler.filtering import Verdict
+from extender.scheduler.filtering import FilterResult
 from extender.scheduler.state import Victims
 
 MOST_NODES = 50_000
@@ -50,7 +50,7 @@ def read_nodes_request(body: bytes, resources: Collection[str]) -> NodesRequest:
     return NodesRequest(pod, names, nodes)
 
 
-def filter_reply(request: NodesRequest, verdict: Verdict) -> Json:
+def filter_reply(request: NodesRequest, verdict: FilterResult) -> Json:
     reply: Json = {"FailedNodes": {}, "FailedAndUnresolvableNodes": {}, "Error": ""}
     if request.nodes is None:
         reply["NodeNames"] = list(verdict.passed)

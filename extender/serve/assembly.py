@@ -7,12 +7,12 @@ from extender.runtime.loops import Clock
 from extender.scheduler.gangs.attach import attach as attach_gangs
 from extender.scheduler.room.attach import attach as attach_room
 from extender.scheduler.service import Service
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 from extender.serve.settings import ServeSettings
 
 
 def assemble(transport: Transport, settings: ServeSettings, clock: Clock) -> Service:
-    extender = Extender(transport, settings, clock)
+    extender = Context(transport, settings, clock)
     attach_room(extender, settings.room)
     attach_gangs(extender, settings.gangs)
     attach_nvlink(extender, settings.nvlink)

@@ -78,7 +78,7 @@ class Comparison:
         }
 
     def _columns(self) -> dict[str, Callable[[Score], str]]:
-        largest = max(task.job.size for task in self.trace.tasks)
+        largest = max(task.workload.size for task in self.trace.tasks)
         columns: dict[str, Callable[[Score], str]] = {
             "Stranded GPU-hours": lambda score: f"{score.stranded_gpu_hours:,.0f}"
         }

@@ -6,7 +6,7 @@ from math import inf
 from pathlib import Path
 from random import Random
 
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.runtime.errors import UserError
 from extender.simulate.cells import DateStyle, Moments, Numbers, truth
 from extender.simulate.sheet import Sheet, read_sheet
@@ -26,7 +26,7 @@ def read_trace(path: Path, dates: DateStyle | None = None) -> Trace:
         )
     read = next(read for columns, read in _FORMATS.items() if columns <= set(sheet.header))
     rows = [
-        "asked for no GPU" if isinstance(row, Task) and not row.job.size else row
+        "asked for no GPU" if isinstance(row, Task) and not row.workload.size else row
         for row in read(sheet, dates)
     ]
     tasks = [row for row in rows if isinstance(row, Task)]
@@ -49,7 +49,7 @@ def _moments(sheet: Sheet, column: str, numbers: Numbers, dates: DateStyle | Non
 def _own(sheet: Sheet, dates: DateStyle | None) -> Rows:
     numbers = _numbers(sheet, "submit", "duration", "gpus", "expected_duration", "deadline")
     jobs = map(
-        Job,
+        Workload,
         sheet.required("gpus", numbers.count),
         sheet.texts("namespace"),
         sheet.texts("kind"),
@@ -77,7 +77,7 @@ def _philly(sheet: Sheet, dates: DateStyle | None) -> Rows:
             range(len(sheet.rows)),
             _moments(sheet, "timestamp", numbers, dates),
             sheet.required("duration", numbers.seconds),
-            map(Job, sheet.required("num_gpus", numbers.count), sheet.texts("cluster")),
+            map(Workload, sheet.required("num_gpus", numbers.count), sheet.texts("cluster")),
         )
     )
 
@@ -87,7 +87,7 @@ def _openb(sheet: Sheet, _: DateStyle | None) -> Rows:
     times = ("creation_time", "scheduled_time", "deletion_time")
     numbers = _numbers(sheet, "num_gpu", *times)
     sizes = sheet.required("num_gpu", numbers.count)
-    jobs = [Job(size, kind=qos) for size, qos in zip(sizes, sheet.texts("qos"), strict=True)]
+    jobs = [Workload(size, kind=qos) for size, qos in zip(sizes, sheet.texts("qos"), strict=True)]
     if "creation_time" not in sheet.header:
         return _fill(jobs)
     spans = zip(*(sheet.optional(column, numbers.seconds) for column in times), strict=True)
@@ -99,7 +99,7 @@ def _openb(sheet: Sheet, _: DateStyle | None) -> Rows:
     ]
 
 
-def _fill(jobs: list[Job]) -> Rows:
+def _fill(jobs: list[Workload]) -> Rows:
     """A list with no times fills the fleet: pods come one a second, shuffled, and never end."""
     turns = Random(0).sample(range(len(jobs)), len(jobs))
     return [Task(number, float(turns[number]), inf, job) for number, job in enumerate(jobs)]

@@ -8,8 +8,8 @@ from random import Random
 
 from extender.core.board import Board, bits, union
 from extender.core.fleet import Fleet
-from extender.core.placement.placer import Placer, Spot
-from extender.core.pod import Job
+from extender.core.placement.placer import HostSet, Placer
+from extender.core.pod import Workload
 from extender.simulate.replay import Policy
 from extender.simulate.trace import Trace
 
@@ -22,17 +22,19 @@ class Stock:
     def __init__(self) -> None:
         self._random = Random(0)
 
-    def place(self, fleet: Fleet, job: Job, now: float) -> Spot | None:
-        roomy = [h for h in fleet.hosts.values() if h.board.width - h.busy.bit_count() >= job.size]
+    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
+        roomy = [
+            h for h in fleet.hosts.values() if h.board.width - h.busy.bit_count() >= workload.size
+        ]
         if not roomy:
             return None
         shares = [host.busy.bit_count() / host.board.width for host in roomy]
         least = min(shares)
         host = self._random.choice([h for h, s in zip(roomy, shares, strict=True) if s == least])
         free = [1 << position for position in bits(host.board.everything & ~host.busy)]
-        return Spot(host, union(self._random.sample(free, job.size)))
+        return HostSet(host, union(self._random.sample(free, workload.size)))
 
-    def learn(self, job: Job, lifetime: float) -> None:
+    def learn(self, workload: Workload, lifetime: float) -> None:
         """It has no use for lifetimes."""
 
 
@@ -46,17 +48,17 @@ class ShapeRule(ABC):
     def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
         """The node's rank, lowest best, and which of these free sets the pod would get."""
 
-    def place(self, fleet: Fleet, job: Job, now: float) -> Spot | None:
-        if not fleet.fits(job.size):
+    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
+        if not fleet.fits(workload.size):
             return None
         best, lowest = None, None
         for host in fleet.hosts.values():
-            offer = self._offer(host.board, host.busy, job.size)
+            offer = self._offer(host.board, host.busy, workload.size)
             if offer and (lowest is None or offer[0] < lowest):
-                best, lowest = Spot(host, offer[1]), offer[0]
+                best, lowest = HostSet(host, offer[1]), offer[0]
         return best
 
-    def learn(self, job: Job, lifetime: float) -> None:  # noqa: B027
+    def learn(self, workload: Workload, lifetime: float) -> None:  # noqa: B027
         """It has no use for lifetimes."""
 
     def _best_offer(self, board: Board, busy: int, size: int) -> tuple[Rank, int] | None:
@@ -119,7 +121,7 @@ POLICIES: dict[str, Callable[[Trace], Policy]] = {
     DEFAULT_POLICY: lambda _: Placer(),
     "koordinator": lambda _: Koordinator(),
     "buddy": lambda _: Buddy(),
-    "fgd": lambda trace: Fgd(task.job.size for task in trace.tasks),
+    "fgd": lambda trace: Fgd(task.workload.size for task in trace.tasks),
     "first-fit": lambda _: FirstFit(),
     "stock": lambda _: Stock(),
 }

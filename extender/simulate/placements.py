@@ -16,4 +16,4 @@ def write_placements(file: TextIO, runs: Iterable[Run], machines: Iterable[Machi
         devices = " ".join(by_name[node].physical_ids(mask))
         if devices.startswith(("=", "+", "-", "@")):  # A spreadsheet would run it as a formula.
             devices = f"'{devices}"
-        writer.writerow([task.number, task.job.size, submit, start, end, node, devices])
+        writer.writerow([task.number, task.workload.size, submit, start, end, node, devices])

@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 
 from extender.core.board import union
 from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.placement.placer import Spot
-from extender.core.pod import Job
+from extender.core.placement.placer import HostSet
+from extender.core.pod import Workload
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Task
 
@@ -18,10 +18,10 @@ _STARTS_PER_REPORT = 500
 
 
 class Policy(Protocol):
-    def place(self, fleet: Fleet, job: Job, now: float) -> Spot | None:
+    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
         """A free set, or None only if the job fits nowhere."""
 
-    def learn(self, job: Job, lifetime: float) -> None:
+    def learn(self, workload: Workload, lifetime: float) -> None:
         """Hear of a pod that has ended."""
 
 
@@ -72,9 +72,9 @@ class Replay:
         self.queues: dict[int, OrderedDict[int, Waiter]] = {}  # By size, then by task number.
         self.running: dict[int, Run] = {}  # By task number.
         self.running_on: dict[str, dict[int, Run]] = {name: {} for name in self.machines}
-        self.kept: dict[int, Spot] = {}  # The sets kept for waiting tasks, by task number.
+        self.kept: dict[int, HostSet] = {}  # The sets kept for waiting tasks, by task number.
         self.kept_for: dict[int, Task] = {}
-        self.lookout: Callable[[Replay, Waiter, Spot], bool] | None = None
+        self.lookout: Callable[[Replay, Waiter, HostSet], bool] | None = None
         """An intervention may set this, to see each seat first. True if it has just kept a set."""
         self.express: Callable[[Replay], None] | None = None
         """An intervention may set this, to act at each event before the oldest pods start."""
@@ -116,7 +116,7 @@ class Replay:
         """The waiting tasks, oldest first. Use them before changing anything."""
         return heapq.merge(*(queue.values() for queue in self.queues.values()))
 
-    def keep(self, task: Task, spot: Spot) -> None:
+    def keep(self, task: Task, spot: HostSet) -> None:
         """Let nobody else onto this set. The task starts once it is clear, or sooner elsewhere."""
         self.release(task)
         self.kept[task.number] = spot
@@ -129,9 +129,9 @@ class Replay:
             del self.kept_for[task.number]
             self._refresh(spot.host.name)
 
-    def start(self, task: Task, spot: Spot) -> None:
+    def start(self, task: Task, spot: HostSet) -> None:
         """Start a waiting task on a set that nobody is using, even if it is kept for another."""
-        size = task.job.size
+        size = task.workload.size
         waiter = self.queues[size].pop(task.number)
         self.fleet.waiting[size] -= 1
         if not self.queues[size]:
@@ -143,7 +143,7 @@ class Replay:
         """Send a running task to the back of the queue, to redo up to `lost` seconds of work."""
         self._enqueue(task, self._interrupt(task, lost))
 
-    def move(self, task: Task, spot: Spot, lost: float = 0.0) -> None:
+    def move(self, task: Task, spot: HostSet, lost: float = 0.0) -> None:
         """Carry a running task straight to another set, to redo up to `lost` seconds of work."""
         self._seat(task, self.now, self._interrupt(task, lost), spot)
 
@@ -176,10 +176,10 @@ class Replay:
             run = heapq.heappop(self._ends)[2]
             if self._is_running(run):
                 self._unseat(run)
-                self.policy.learn(run.task.job, run.end - run.start)
+                self.policy.learn(run.task.workload, run.end - run.start)
 
     def _enqueue(self, task: Task, remaining: float) -> None:
-        size = task.job.size
+        size = task.workload.size
         if size not in self.queues:
             self.queues[size] = OrderedDict()
         self.queues[size][task.number] = Waiter(next(self._tickets), task, self.now, remaining)
@@ -193,8 +193,8 @@ class Replay:
         ]:
             waiter = min(heads)
             task = waiter.task
-            if not (found := self.policy.place(self.fleet, task.job, self.now)):
-                full.add(task.job.size)
+            if not (found := self.policy.place(self.fleet, task.workload, self.now)):
+                full.add(task.workload.size)
             elif self.lookout and self.lookout(self, waiter, found):
                 self._start_on_kept_sets()
             else:
@@ -207,7 +207,7 @@ class Replay:
             if not spot.mask & self.used(spot.host.name):
                 self.start(self.kept_for[number], spot)
 
-    def _seat(self, task: Task, submit: float, remaining: float, spot: Spot) -> None:
+    def _seat(self, task: Task, submit: float, remaining: float, spot: HostSet) -> None:
         node = spot.host.name
         if spot.mask & (self.used(node) | self.machines[node].withheld):
             raise ValueError(f"job {task.number} was given devices of {node} that are not free")
@@ -230,7 +230,7 @@ class Replay:
     def _refresh(self, node: str) -> None:
         host = self.fleet.hosts[node]
         runs = self.running_on[node].values()
-        host.occupants = [Occupant(run.mask, run.task.job, run.start) for run in runs]
+        host.occupants = [Occupant(run.mask, run.task.workload, run.start) for run in runs]
         host.busy = self.machines[node].withheld | self.used(node)
         if self.kept:
             host.busy |= union(spot.mask for spot in self.kept.values() if spot.host.name == node)

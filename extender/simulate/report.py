@@ -78,7 +78,7 @@ def _over_time(comparison: Comparison) -> str:
 
 def _waits(comparison: Comparison) -> list[str]:
     sections = []
-    for size in sorted({task.job.size for task in comparison.trace.tasks}, reverse=True):
+    for size in sorted({task.workload.size for task in comparison.trace.tasks}, reverse=True):
         title = f"Mean wait of {size}-GPU pods"
         waits = {policy: score.mean_wait.get(size) for policy, score in comparison.scores.items()}
         values = {

@@ -5,10 +5,10 @@ from enum import StrEnum
 from itertools import islice
 from math import inf
 
-from extender.core.placement.placer import Spot
+from extender.core.placement.placer import HostSet
 from extender.core.room import defrag
+from extender.core.room.node_view import RunningPod
 from extender.core.room.outlook import coming_set, first_to_drain, last_chance, may_hold
-from extender.core.room.sites import Resident
 from extender.core.room.victims import choose_victims
 from extender.simulate.replay import Intervention, Replay, Run, Waiter
 from extender.simulate.room_makers import Maker, Terms, spot_at
@@ -36,15 +36,17 @@ class Preemption(Maker):
         urgent = [each.task for each in waiters if each.task.priority > self.lowest]
         hopeless = set()
         for task in sorted(urgent, key=lambda task: -task.priority):
-            if (task.job.size, task.priority) in hopeless:
+            if (task.workload.size, task.priority) in hopeless:
                 continue
-            if spot := replay.policy.place(replay.fleet, task.job, replay.now):
+            if spot := replay.policy.place(replay.fleet, task.workload, replay.now):
                 replay.start(task, spot)
                 continue
-            sites = (self.site(replay, node, task) for node in replay.machines)
-            plans = (choose_victims(it, task.job.size, task.priority, replay.now) for it in sites)
+            views = (self.view(replay, node, task) for node in replay.machines)
+            plans = (
+                choose_victims(it, task.workload.size, task.priority, replay.now) for it in views
+            )
             if (best := min(filter(None, plans), default=None)) is None:
-                hopeless.add((task.job.size, task.priority))
+                hopeless.add((task.workload.size, task.priority))
                 continue
             for victim in (replay.running[int(each.key)].task for each in best.blockers):
                 replay.evict(victim, self.count_loss(replay, victim, "evictions"))
@@ -61,18 +63,20 @@ class LookAhead(Maker):
         replay.lookout = self._protect
         self.tend_holds(replay)
 
-    def _protect(self, replay: Replay, small: Waiter, seat: Spot) -> bool:
+    def _protect(self, replay: Replay, small: Waiter, seat: HostSet) -> bool:
         node, settings = seat.host.name, self.terms
-        for size in sorted((it for it in replay.queues if it > small.task.job.size), reverse=True):
+        for size in sorted(
+            (it for it in replay.queues if it > small.task.workload.size), reverse=True
+        ):
             if (large := self._first(replay, size, small)) is None:
                 continue
-            site, deadline = self.site(replay, node, notice=_GRACE), replay.now + settings.patience
-            if coming := coming_set(site, size):
+            view, deadline = self.view(replay, node, notice=_GRACE), replay.now + settings.patience
+            if coming := coming_set(view, size):
                 if coming.mask & seat.mask:
                     self.hold(replay, large.task, coming, deadline)
                     return True
             elif self._may_gamble(replay, small, large, node) and (
-                prospect := last_chance(site, size, large.since, seat.mask)
+                prospect := last_chance(view, size, large.since, seat.mask)
             ):
                 self._gambled.add(large.task.number)
                 self._no_gamble_until[node] = deadline + settings.patience
@@ -110,10 +114,10 @@ class StarvationGuard(Maker):
         for task in self.tend_holds(replay):
             self._rests_until[task.number] = now + settings.starvation_after
         for task in self._starving(replay):
-            if not self._may_hold(task.job.size):
+            if not self._may_hold(task.workload.size):
                 continue
-            sites = (self.site(replay, node) for node in replay.machines)
-            sets = (first_to_drain(site, task.job.size, now) for site in sites)
+            views = (self.view(replay, node) for node in replay.machines)
+            sets = (first_to_drain(view, task.workload.size, now) for view in views)
             if best := min(filter(None, sets), default=None):
                 self.hold(replay, task, best, now + settings.starvation_hold)
 
@@ -146,9 +150,9 @@ class Defragmenter(Maker):
         self._moved_at: dict[int, float] = {}
         self._recent: list[float] = []  # When each move of the last hour was made.
 
-    def resident(self, run: Run, soon: float) -> Resident:
+    def running(self, run: Run, soon: float) -> RunningPod:
         settled = soon - self._moved_at.get(run.task.number, -inf) >= self.terms.cooldown
-        return super().resident(run, soon)._replace(movable=run.task.movable and settled)
+        return super().running(run, soon)._replace(movable=run.task.movable and settled)
 
     def act(self, replay: Replay) -> None:
         if not replay.queues:
@@ -172,14 +176,14 @@ class Defragmenter(Maker):
         tasks = {str(each.task.number): each.task for each in sorted(waiters, key=_urgency)}
         self._recent = [moment for moment in self._recent if moment > replay.now - HOUR]
         plan = defrag.plan_moves(
-            [self.site(replay, node) for node in replay.machines],
-            [defrag.Wish(key, task.job.size) for key, task in tasks.items()],
+            [self.view(replay, node) for node in replay.machines],
+            [defrag.Wish(key, task.workload.size) for key, task in tasks.items()],
             replay.now,
             self.terms.max_moves - len(self._recent),
         )
         for freed in plan.freed:
             for move in freed.moves:
-                task = replay.running[int(move.resident.key)].task
+                task = replay.running[int(move.running.key)].task
                 lost = self.count_loss(replay, task, "moves")
                 replay.move(task, spot_at(replay, move.node, move.mask), lost)
                 self._moved_at[task.number] = replay.now

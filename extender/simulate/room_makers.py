@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from extender.core.board import union
-from extender.core.placement.placer import Spot
+from extender.core.placement.placer import HostSet
 from extender.core.room import defrag
-from extender.core.room.clearing import Clearing
-from extender.core.room.sites import Resident, Site
+from extender.core.room.candidates import Candidate
+from extender.core.room.node_view import NodeView, RunningPod
 from extender.core.units import parse_duration
 from extender.runtime.settings import Seconds, Section
 from extender.scheduler.room.settings import RoomSettings
@@ -40,10 +40,12 @@ class Maker:
         self.terms, self.tally = terms, tally
         self.lowest = min(task.priority for task in trace.tasks)
         self.has_priorities = any(task.priority > self.lowest for task in trace.tasks)
-        self._held: dict[int, tuple[Task, Spot, float]] = {}  # With the deadline.
+        self._held: dict[int, tuple[Task, HostSet, float]] = {}  # With the deadline.
         self._redone = 0.0
 
-    def site(self, replay: Replay, node: str, task: Task | None = None, notice: float = 0) -> Site:
+    def view(
+        self, replay: Replay, node: str, task: Task | None = None, notice: float = 0
+    ) -> NodeView:
         """Sets kept for others are barred, unless they give way to this task."""
         machine, soon = replay.machines[node], replay.now + notice
         kept = union(
@@ -53,23 +55,23 @@ class Maker:
             and not (task and replay.kept_for[number].priority < task.priority)
             and not (task and number == task.number)
         )
-        residents = (self.resident(run, soon) for run in replay.running_on[node].values())
-        return Site(node, machine.board, machine.withheld | kept, tuple(residents))
+        residents = (self.running(run, soon) for run in replay.running_on[node].values())
+        return NodeView(node, machine.board, machine.withheld | kept, tuple(residents))
 
-    def resident(self, run: Run, soon: float) -> Resident:
+    def running(self, run: Run, soon: float) -> RunningPod:
         task = run.task
-        facts = task.job, run.start, task.priority, run.end <= soon, False, task.movable
-        return Resident(str(task.number), run.mask, *facts)
+        facts = task.workload, run.start, task.priority, run.end <= soon, False, task.movable
+        return RunningPod(str(task.number), run.mask, *facts)
 
-    def hold(self, replay: Replay, task: Task, clearing: Clearing, deadline: float) -> None:
-        spot = spot_at(replay, clearing.node, clearing.mask)
+    def hold(self, replay: Replay, task: Task, candidate: Candidate, deadline: float) -> None:
+        spot = spot_at(replay, candidate.node, candidate.mask)
         replay.keep(task, spot)
         replay.wake_at(deadline)
         self._held[task.number] = task, spot, deadline
         self.tally["holds"] += 1
 
     def held_gpus(self) -> int:
-        return sum(task.job.size for task, _, _ in self._held.values())
+        return sum(task.workload.size for task, _, _ in self._held.values())
 
     def tend_holds(self, replay: Replay) -> list[Task]:
         """Let higher priorities through, and end holds. Returns the tasks whose time ran out."""
@@ -87,7 +89,7 @@ class Maker:
     def count_loss(self, replay: Replay, task: Task, what: str) -> float:
         """The seconds of work that the task must do again."""
         lost = min(self.terms.redo, replay.now - replay.running[task.number].start)
-        self._redone += lost * task.job.size / HOUR
+        self._redone += lost * task.workload.size / HOUR
         whole, self._redone = divmod(self._redone, 1)
         self.tally.update({what: 1, "redone_gpu_hours": int(whole)})
         return lost
@@ -95,10 +97,10 @@ class Maker:
     def _let_through(self, replay: Replay, holder: Task, node: str) -> None:
         waiters = replay.waiters() if self.has_priorities else ()
         for task in [each.task for each in waiters if each.task.priority > holder.priority]:
-            site = self.site(replay, node, task)
-            if (mask := site.board.best(site.busy, task.job.size)) is not None:
+            view = self.view(replay, node, task)
+            if (mask := view.board.best(view.busy, task.workload.size)) is not None:
                 replay.start(task, spot_at(replay, node, mask))
 
 
-def spot_at(replay: Replay, node: str, mask: int) -> Spot:
-    return Spot(replay.fleet.hosts[node], mask)
+def spot_at(replay: Replay, node: str, mask: int) -> HostSet:
+    return HostSet(replay.fleet.hosts[node], mask)

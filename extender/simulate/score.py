@@ -39,7 +39,7 @@ def score(outcome: Outcome, machines: Sequence[Machine]) -> Score:
     gpus = sum(machine.gpus for machine in machines)
     waited: defaultdict[int, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
     for run in outcome.runs:
-        waited[run.task.job.size][run.task.number] += run.start - run.submit
+        waited[run.task.workload.size][run.task.number] += run.start - run.submit
     first = min(run.submit for run in outcome.runs)
     step = (outcome.ended - first) / _CURVE_POINTS
     curve, total, least_free = [(0.0, 0.0)], 0.0, gpus
@@ -61,9 +61,9 @@ def score(outcome: Outcome, machines: Sequence[Machine]) -> Score:
 def _spans(outcome: Outcome, free: int) -> Iterator[tuple[float, float, int, int]]:
     """Each stretch of time between events, with the GPUs free and stranded during it."""
     # (moment, pod size, change in waiting pods, change in free GPUs)
-    changes = [(each.since, each.task.job.size, 1, 0) for each in outcome.never_started]
+    changes = [(each.since, each.task.workload.size, 1, 0) for each in outcome.never_started]
     for run in outcome.runs:
-        size = run.task.job.size
+        size = run.task.workload.size
         changes += [
             (run.submit, size, 1, 0),
             (run.start, size, -1, -size),

@@ -5,7 +5,7 @@ from math import exp, log
 from random import Random
 from typing import NamedTuple
 
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.simulate.trace import Task, Trace
 
 NAME = "synthetic"
@@ -60,7 +60,7 @@ def _tasks(
     burst_rate = _job_rate(team, gpus, sizes) / ((1 + team.burst) / 2)
     moment = 0.0
     while (moment := moment + random.expovariate(burst_rate)) < span:
-        job = Job(random.choice(_pod_sizes(team, sizes)), team.name)
+        job = Workload(random.choice(_pod_sizes(team, sizes)), team.name)
         typical = random.gauss(log(team.median), _SPREAD_BETWEEN_BURSTS)
         for position in range(random.randint(1, team.burst)):
             runtime = 1 + round(random.lognormvariate(typical, _SPREAD_WITHIN_BURST))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.runtime.errors import UserError, suggestion
 
 
@@ -15,7 +15,7 @@ class Task(NamedTuple):
     number: int  # The row's position in the trace, from 0.
     submit: float
     runtime: float  # Infinite in a list with no times.
-    job: Job
+    workload: Workload
     priority: int = 0
     movable: bool = False
 
@@ -31,18 +31,18 @@ class Trace:
         largest = max(sizes, default=0)
         misfits = Counter(
             f"larger than a node's largest set of {largest}"
-            if task.job.size > largest
-            else f"no node has a set of {task.job.size}"
+            if task.workload.size > largest
+            else f"no node has a set of {task.workload.size}"
             for task in self.tasks
-            if task.job.size not in sizes
+            if task.workload.size not in sizes
         )
-        tasks = [task for task in self.tasks if task.job.size in sizes]
+        tasks = [task for task in self.tasks if task.workload.size in sizes]
         return Trace(self.name, tasks, self.left_out + misfits)
 
     def of_tenant(self, tenant: str) -> "Trace":
-        tasks = [task for task in self.tasks if task.job.tenant == tenant]
+        tasks = [task for task in self.tasks if task.workload.tenant == tenant]
         if not tasks:
-            known = sorted({task.job.tenant for task in self.tasks} - {""})
+            known = sorted({task.workload.tenant for task in self.tasks} - {""})
             remedy = suggestion(tenant, known) if known else "it names no namespaces"
             raise UserError(f"{self.name} has no job in namespace {tenant!r}; {remedy}")
         others = Counter({"in other namespaces": len(self.tasks) - len(tasks)})
@@ -51,7 +51,7 @@ class Trace:
     def declared(self) -> "Trace":
         """As if every job had stated its true duration."""
         tasks = [
-            task._replace(job=task.job._replace(duration=task.runtime))
+            task._replace(workload=task.workload._replace(duration=task.runtime))
             if task.runtime < float("inf")
             else task
             for task in self.tasks

@@ -5,24 +5,24 @@ from typing import Any
 
 import orjson
 
-from extender.core.picture.census import Census, Closure, Shape
-from extender.core.picture.groups import Group, arrange
+from extender.core.status.groups import Group, arrange
+from extender.core.status.summary import Closure, Shape, Summary
 
 Nested = int | list["Nested"]
 
 
-def fleet_map(census: Census) -> bytes:
+def fleet_map(summary: Summary) -> bytes:
     """Three lists with an entry for each node that has GPUs; `shape` points into `shapes`."""
     drawn = {
         name: shape
-        for name, shape in census.shapes.items()
+        for name, shape in summary.shapes.items()
         if shape.closure is not Closure.NO_TOPOLOGY
     }
     numbers = {shape: number for number, shape in enumerate(dict.fromkeys(drawn.values()))}
     return orjson.dumps(
         {
             "name": list(drawn),
-            "domain": [census.accounts[name].node.domain for name in drawn],
+            "domain": [summary.node_infos[name].node.domain for name in drawn],
             "shape": [numbers[shape] for shape in drawn.values()],
             "shapes": [drawing(shape) for shape in numbers],
         }

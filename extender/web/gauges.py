@@ -8,11 +8,11 @@ from prometheus_client.registry import Collector
 
 from extender.core.fleet import Fleet
 from extender.core.ledger import Ledger
-from extender.core.picture.census import Census
-from extender.core.picture.fleet import node_counts
-from extender.core.picture.supply import SizeSupply, Supply, supplies
-from extender.core.picture.waits import waiting_gangs
-from extender.core.room.sites import Why
+from extender.core.room.node_view import Why
+from extender.core.status.fleet import node_counts
+from extender.core.status.summary import Summary
+from extender.core.status.supply import SizeSupply, Supply, supplies
+from extender.core.status.waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"
@@ -27,17 +27,17 @@ class FleetCollector(Collector):
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
-        self._census = Census()
+        self._summary = Summary()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        census = self._census.update(self._ledger)
-        resources = supplies(census, self._ledger)
+        summary = self._summary.update(self._ledger)
+        resources = supplies(summary, self._ledger)
         yield from _gpus(resources)
         yield from _sizes(resources)
-        yield from _nodes(census, self._ledger)
+        yield from _nodes(summary, self._ledger)
         yield from _marks(self._ledger)
         yield from _waits(self._ledger, self._clock())
-        yield from _domains(census)
+        yield from _domains(summary)
 
 
 def _gauge(name: str, text: str, labels: Sequence[str], samples: _Samples) -> GaugeMetricFamily:
@@ -118,9 +118,9 @@ def _sizes(resources: list[Supply]) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _nodes(census: Census, ledger: Ledger) -> Iterator[GaugeMetricFamily]:
-    counts = node_counts(census, ledger)
-    states = {"open": counts.open, "closed": census.closed.total(), "unmanaged": counts.unmanaged}
+def _nodes(summary: Summary, ledger: Ledger) -> Iterator[GaugeMetricFamily]:
+    counts = node_counts(summary, ledger)
+    states = {"open": counts.open, "closed": summary.closed.total(), "unmanaged": counts.unmanaged}
     yield _by("nodes", "Nodes by whether they take new GPU pods.", "state", states)
     causes = {closure.value: count for closure, count in counts.closed.items()}
     yield _by("closed_nodes", "Managed nodes that take no new GPU pods.", "cause", causes)
@@ -130,11 +130,11 @@ def _marks(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
     holds = dict.fromkeys((*_WHYS, OTHER), 0)
     held_gpus = dict(holds)
     sources: Counter[str] = Counter()
-    for name in ledger.marked:
-        account = ledger.accounts[name]
-        for restriction in account.restrictions:
+    for name in ledger.held_or_restricted:
+        info = ledger.node_infos[name]
+        for restriction in info.restrictions:
             sources[restriction.source.partition(":")[0]] += 1  # What follows is a name.
-        for hold in account.holds:
+        for hold in info.holds:
             why = hold.why if hold.why in _WHYS else OTHER
             holds[why] += 1
             held_gpus[why] += len(hold.devices)
@@ -160,8 +160,8 @@ def _waits(ledger: Ledger, now: float) -> Iterator[GaugeMetricFamily]:
     yield _single("waiting_gangs", "Gangs with a waiting member.", len(waiting_gangs(ledger)))
 
 
-def _domains(census: Census) -> Iterator[GaugeMetricFamily]:
-    found = census.domains.values()
+def _domains(summary: Summary) -> Iterator[GaugeMetricFamily]:
+    found = summary.domains.values()
     states = dict.fromkeys(("idle", "partial", "full"), 0)
     for each in found:
         states["idle" if each.free == each.gpus else "partial" if each.free else "full"] += 1

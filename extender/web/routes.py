@@ -12,10 +12,10 @@ import orjson
 from fastapi import APIRouter, Request, Response
 
 from extender.core.ledger import Ledger
-from extender.core.picture import fleet as picture
-from extender.core.picture.census import Census, shape_of
-from extender.core.picture.nodes import mentions, node_picture
-from extender.core.picture.supply import supplies
+from extender.core.status import fleet as fleet_status
+from extender.core.status.nodes import mentions, node_status
+from extender.core.status.summary import Summary, shape_of
+from extender.core.status.supply import supplies
 from extender.runtime.loops import Clock
 from extender.web.fleet_map import drawing, fleet_map
 
@@ -49,22 +49,22 @@ class _Viewer:
 
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
-        self._census = Census()
+        self._summary = Summary()
         self._map = b""
         self._drawn_at: int | None = None  # The revision that the map shows.
         self._turn = asyncio.Lock()
 
-    async def picture(self, query: picture.Query) -> picture.Picture:
+    async def fleet_status(self, query: fleet_status.Query) -> fleet_status.FleetStatus:
         ledger, now = self._ledger, self._clock()
-        census = await self._count()
-        return picture.Picture(
-            picture.node_counts(census, ledger),
-            await self._step(lambda: supplies(census, ledger)),
-            await self._step(lambda: picture.list_waiting(census, ledger, query, now)),
-            await self._step(lambda: picture.list_holds(ledger, query, now)),
-            await self._step(lambda: picture.list_restrictions(ledger, query, now)),
-            await self._step(lambda: picture.list_gangs(census, ledger, query, now)),
-            await self._step(lambda: picture.list_domains(census, query)),
+        summary = await self._count()
+        return fleet_status.FleetStatus(
+            fleet_status.node_counts(summary, ledger),
+            await self._step(lambda: supplies(summary, ledger)),
+            await self._step(lambda: fleet_status.list_waiting(summary, ledger, query, now)),
+            await self._step(lambda: fleet_status.list_holds(ledger, query, now)),
+            await self._step(lambda: fleet_status.list_restrictions(ledger, query, now)),
+            await self._step(lambda: fleet_status.list_gangs(summary, ledger, query, now)),
+            await self._step(lambda: fleet_status.list_domains(summary, query)),
         )
 
     async def map(self) -> bytes:
@@ -72,12 +72,12 @@ class _Viewer:
         return await self._step(self._draw)
 
     async def search(self, text: str) -> list[str]:
-        accounts, found = list(self._ledger.accounts.values()), []
-        for start in range(0, len(accounts), _NODES_A_TURN):
+        node_infos, found = list(self._ledger.node_infos.values()), []
+        for start in range(0, len(node_infos), _NODES_A_TURN):
             async with self._turn:
                 await asyncio.sleep(0)
-                batch = accounts[start : start + _NODES_A_TURN]
-                found += [account.node.name for account in batch if mentions(account, text)]
+                batch = node_infos[start : start + _NODES_A_TURN]
+                found += [info.node.name for info in batch if mentions(info, text)]
         return found
 
     async def _step(self, work: Callable[[], T]) -> T:
@@ -86,17 +86,17 @@ class _Viewer:
             await asyncio.sleep(0)
             return work()
 
-    async def _count(self) -> Census:
+    async def _count(self) -> Summary:
         # Enough steps for every node, and no more: a busy fleet never stands still.
-        for _ in range(len(self._ledger.accounts) // _NODES_A_TURN + 1):
-            await self._step(lambda: self._census.update(self._ledger, _NODES_A_TURN))
-            if self._census.revision == self._ledger.revision:
-                return self._census
-        return self._census.update(self._ledger)
+        for _ in range(len(self._ledger.node_infos) // _NODES_A_TURN + 1):
+            await self._step(lambda: self._summary.update(self._ledger, _NODES_A_TURN))
+            if self._summary.revision == self._ledger.revision:
+                return self._summary
+        return self._summary.update(self._ledger)
 
     def _draw(self) -> bytes:
-        if self._drawn_at != self._census.revision:
-            self._map, self._drawn_at = fleet_map(self._census), self._census.revision
+        if self._drawn_at != self._summary.revision:
+            self._map, self._drawn_at = fleet_map(self._summary), self._summary.revision
         return self._map
 
 
@@ -112,8 +112,8 @@ def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
 
     @router.get("/api/fleet")
     async def fleet(request: Request, q: Search = "", limit: Limit = 20) -> Response:
-        query = picture.Query(limit, text=q.strip().lower())
-        return _reply(request, _json(await viewer.picture(query)))
+        query = fleet_status.Query(limit, text=q.strip().lower())
+        return _reply(request, _json(await viewer.fleet_status(query)))
 
     @router.get("/api/map")
     async def map_(request: Request) -> Response:
@@ -125,11 +125,11 @@ def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
 
     @router.get("/api/nodes/{name}")
     async def node(request: Request, name: str) -> Response:
-        account = ledger.accounts.get(name)
-        if account is None:
+        info = ledger.node_infos.get(name)
+        if info is None:
             problem = _json({"detail": f"fabricfit manages no node named {name}"})
             return Response(problem, 404, _HEADERS, _JSON)
-        detail = {"node": node_picture(account, clock()), "shape": drawing(shape_of(account))}
+        detail = {"node": node_status(info, clock()), "shape": drawing(shape_of(info))}
         return _reply(request, _json(detail))
 
     return router

@@ -8,10 +8,10 @@ from extender.cli.explain import explain_object, split_name
 from extender.cli.explain_text import Event, explanation_text
 from extender.cli.options import print_json, printable, show
 from extender.cli.status_text import fleet_text, nodes_text
+from extender.core.holds import Restriction
 from extender.core.layout import Device, Layout
-from extender.core.marks import Restriction
-from extender.core.picture.census import Census
-from extender.core.picture.fleet import Query, picture
+from extender.core.status.fleet import Query, fleet_status
+from extender.core.status.summary import Summary
 from extender.records.boards import board_topology
 from extender.runtime.errors import UserError
 from tests.doubles.pictured import NOW, World
@@ -76,12 +76,14 @@ def test_long_ids_get_short_headings_that_differ(ids, labels):
 def test_text_from_the_cluster_stays_text_in_every_part(capsys):
     world = World()
     world.node("a", domain=AWKWARD)
-    world.ledger.mark("a", Restriction(source=AWKWARD, blocked=AWKWARD, withheld=(("1", AWKWARD),)))
+    world.ledger.add_restriction(
+        "a", Restriction(source=AWKWARD, blocked=AWKWARD, withheld=(("1", AWKWARD),))
+    )
     world.hold("a", "0123", AWKWARD, AWKWARD)
     world.member("p", 4, AWKWARD, 1, says=AWKWARD)
     ledger = world.ledger
-    show(*fleet_text(picture(Census().update(ledger), ledger, Query(9), NOW)))
-    show(*nodes_text([ledger.accounts["a"]], 1, NOW))
+    show(*fleet_text(fleet_status(Summary().update(ledger), ledger, Query(9), NOW)))
+    show(*nodes_text([ledger.node_infos["a"]], 1, NOW))
     told = explain_object(world.snapshot, world.objects["p"], [], NOW)
     show(*explanation_text(told, [Event(1, "Normal", AWKWARD, AWKWARD)], ledger, NOW))
     printed = capsys.readouterr().out

@@ -5,19 +5,19 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+from extender.plugin.backends.ascend.roster import load_roster
 
-from extender.core import seating
+from extender.core import allocate
 from extender.core.gangs.holds import holds_by_gang
 from extender.core.ledger import Ledger
+from extender.fabrics.composable.device_health import HEALTH
 from extender.fabrics.composable.objects import Growth, Request
-from extender.fabrics.composable.verdicts import HEALTH
 from extender.lab import manifests
-from extender.plugin.backends.ascend.roster import load_roster
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.ownership import StateFile
 from extender.records.assignment import Assignment
+from extender.records.holds import Holds, Restrictions
 from extender.records.logical_partition import LogicalPartition, Phase
-from extender.records.marks import Holds, Restrictions
 from extender.records.moves import Moves
 from extender.records.nodes import read_node
 from extender.records.pods import read_pod
@@ -38,12 +38,12 @@ def ledger_with(changes=()):
 
 def seat(ledger, gpus, **options):
     pod = read_pod(manifests.pod("p", gpus, **options))
-    found = seating.find_seat(ledger, pod, None, NOON.timestamp())
+    found = allocate.find_placement(ledger, pod, None, NOON.timestamp())
     return found and found.devices
 
 
 def test_the_topology_has_the_same_devices_and_valid_sets():
-    layout = ledger_with().accounts["a"].layout
+    layout = ledger_with().node_infos["a"].layout
     first = layout.devices[0]
     assert layout.resource == "nvidia.com/pgpu"
     assert (first.id, first.module, first.pci, first.uuid) == ("0", 2, "0000:19:00.0", "GPU-5f0c")
@@ -53,12 +53,12 @@ def test_the_topology_has_the_same_devices_and_valid_sets():
 
 def test_the_same_devices_are_out_of_reach_for_the_same_reasons():
     ledger = ledger_with()
-    account = ledger.accounts["a"]
+    info = ledger.node_infos["a"]
     reasons = {"2": "fan", "3": "withheld by the operator", "4": "Xid 79", "5": "it is faulty"}
-    assert account.withheld_reasons == reasons
-    assert account.layout.ids(account.owners["uid-gone"]) == ("6", "7")
-    assert [partition.id for partition in account.node.offered_partitions()] == [4, 8, None]
-    assert [(each.source, each.deadline) for each in account.restrictions] == [(HEALTH, YEAR_2100)]
+    assert info.withheld_reasons == reasons
+    assert info.layout.ids(info.owners["uid-gone"]) == ("6", "7")
+    assert [partition.id for partition in info.node.offered_partitions()] == [4, 8, None]
+    assert [(each.source, each.deadline) for each in info.restrictions] == [(HEALTH, YEAR_2100)]
     assert seat(ledger, 2) == ("0", "1")
 
 
@@ -74,7 +74,7 @@ def test_a_hold_serves_its_holder_and_yields_only_to_a_higher_priority():
 
 @pytest.mark.parametrize(("case", "why"), [("blocked", "is away"), ("resting", "it is resting")])
 def test_a_closed_node_stays_closed(case, why):
-    assert why in ledger_with(STORED[case]).accounts["a"].closed.text
+    assert why in ledger_with(STORED[case]).node_infos["a"].closed.text
 
 
 def test_only_active_partitions_are_offered_where_the_status_says_so():
@@ -91,7 +91,7 @@ def test_each_spelling_withholds_the_same_chips(typed):
 def test_a_pod_keeps_its_set_its_hints_and_its_gang():
     made = manifests.pod("p", 2, node="a", metadata={"uid": "uid-pod"}, annotations=STORED["pod"])
     pod = read_pod(made)
-    assert (pod.devices, pod.job.duration, pod.movable) == (("0", "1"), 5400, True)
+    assert (pod.devices, pod.workload.duration, pod.movable) == (("0", "1"), 5400, True)
     assert (pod.gang.key, pod.gang.size) == ("default/ring", 4)
     assert pod.gang.own_partition
 
@@ -139,7 +139,7 @@ def test_the_learned_module_map_is_kept(state):
 
 
 def test_the_ascend_roster_is_kept(state):
-    roster = load_roster(state)
-    known, dead = roster.chips
-    assert (roster.family, known.physical, dead.physical, dead.slot) == ("910C", 3, 4, None)
+    node_index = load_roster(state)
+    known, dead = node_index.chips
+    assert (node_index.family, known.physical, dead.physical, dead.slot) == ("910C", 3, 4, None)
     assert (known.slot.card, known.slot.chip, known.logic, known.pci) == (1, 1, 2, "0000:a3:00.0")

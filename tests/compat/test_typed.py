@@ -49,7 +49,7 @@ async def test_a_topology_file_gives_containers_the_same():
 
 def test_a_trace_has_the_same_jobs():
     first, second = read_trace(FOLDER / "trace.csv").tasks
-    job = first.job
+    job = first.workload
     assert (job.size, job.tenant, job.kind, job.duration, job.limit) == (8, "a", "Job", 7200, 10800)
     assert (first.runtime, first.priority, first.movable, second.submit) == (3600, 5, True, 60)
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
+from extender.core.allocate import find_placement
 from extender.core.gangs.holds import staged_hold
-from extender.core.marks import Restriction
-from extender.core.seating import find_seat
+from extender.core.holds import Restriction
 from extender.lab import container, h100
 from tests.doubles.pictured import NOW, World, gang_of, scattered, withholding
 
@@ -201,8 +201,10 @@ def test_a_replacement_member_is_judged_by_its_gangs_own_domain():
 def test_a_gang_whose_nodes_are_changing_hears_what_it_waits_for():
     world = one_node()
     world.member("p", 8, "g", 1)
-    world.ledger.mark("a", staged_hold("default/g", "uid-p", (*"01234567",), NOW + 60))
-    world.ledger.mark("a", Restriction(source="nvlink", blocked="its interfaces are attaching"))
+    world.ledger.add_hold("a", staged_hold("default/g", "uid-p", (*"01234567",), NOW + 60))
+    world.ledger.add_restriction(
+        "a", Restriction(source="nvlink", blocked="its interfaces are attaching")
+    )
     assert told(world).cause == "making_room"
     assert told(world).summary.endswith("its interfaces are attaching")
 
@@ -251,11 +253,11 @@ def test_the_nearest_set_is_clear_exactly_when_the_extender_finds_a_seat(topolog
     for number in (n for n, state in enumerate(states) if state == "u"):
         world.running(f"t{number}", "a", str(number))
     world.pod("p", size)
-    near, account = told(world).nearest[0], world.ledger.accounts["a"]
-    seat = find_seat(world.ledger, world.ledger.pods["uid-p"], None, NOW)
+    near, info = told(world).nearest[0], world.ledger.node_infos["a"]
+    seat = find_placement(world.ledger, world.ledger.pods["uid-p"], None, NOW)
     assert near.clear == (seat is not None) == (told(world).cause == "scheduler")
-    assert account.layout.board.is_valid(account.layout.mask(near.devices))
+    assert info.layout.board.is_valid(info.layout.mask(near.devices))
     if not withheld:
-        masks = map(account.layout.mask, combinations("01234567", size))
-        valid = filter(account.layout.board.is_valid, masks)
-        assert len(near.pods) == min((mask & account.used).bit_count() for mask in valid)
+        masks = map(info.layout.mask, combinations("01234567", size))
+        valid = filter(info.layout.board.is_valid, masks)
+        assert len(near.pods) == min((mask & info.used).bit_count() for mask in valid)

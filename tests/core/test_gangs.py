@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.core import seating
+from extender.core import allocate
 from extender.core.demand import Demand
 from extender.core.gangs.domains import Domains
-from extender.core.gangs.holds import holds_by_gang, staged_hold, without_own_marks
+from extender.core.gangs.holds import holds_by_gang, staged_hold, without_own_holds
+from extender.core.gangs.members import gang_members
 from extender.core.gangs.packing import Member, Seater
-from extender.core.gangs.roll import take_roll
 from extender.core.ledger import Ledger
 from extender.core.node import Node
-from extender.core.pod import Gang, Job, Pod
+from extender.core.pod import Gang, Pod, Workload
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
 from tests.simulation.boards import crossing
@@ -36,7 +36,15 @@ def add_nodes(ledger, prefix, count, layout=H100, **more):
 
 def pod(name, size=8, **more):
     demand, gang = Demand(H100.resource, size, ()), Gang("g", 3, "fabricfit")
-    return Pod(uid=name, namespace="ml", name=name, demand=demand, job=Job(size), gang=gang, **more)
+    return Pod(
+        uid=name,
+        namespace="ml",
+        name=name,
+        demand=demand,
+        workload=Workload(size),
+        gang=gang,
+        **more,
+    )
 
 
 def plan(ledger, sizes, offers=None, may_share=lambda *_: True, anchor=None, island=lambda _: None):
@@ -44,7 +52,7 @@ def plan(ledger, sizes, offers=None, may_share=lambda *_: True, anchor=None, isl
         Member(str(index), pod(str(index), size), offers and offers[index])
         for index, size in enumerate(sizes)
     ]
-    domains = Domains(ledger.accounts.values(), H100.resource, island).seen_by({}, anchor, None)
+    domains = Domains(ledger.node_infos.values(), H100.resource, island).seen_by({}, anchor, None)
     return Seater(ledger.placer, may_share, 0).plan(domains, members)
 
 
@@ -127,7 +135,7 @@ def test_plans_are_valid_disjoint_and_in_one_domain_and_miss_no_gang_of_equals(w
     ledger = fleet(a=3, b=3)
     for node, chips in zip(list(ledger.nodes.values()), withheld, strict=True):
         ledger.observe_node(replace(node, withheld=dict.fromkeys(chips, "")))
-    taken = {name: account.withheld for name, account in ledger.accounts.items()}
+    taken = {name: info.withheld for name, info in ledger.node_infos.items()}
     free = [
         name[0]
         for name, busy in taken.items()
@@ -149,15 +157,15 @@ def test_plans_are_valid_disjoint_and_in_one_domain_and_miss_no_gang_of_equals(w
 
 def test_a_staged_set_is_kept_from_everybody_until_it_is_opened():
     ledger, member = fleet(a=1), pod("m")
-    ledger.mark("a0", staged_hold("g", member.uid, ALL, 10))
-    assert seating.find_seat(ledger, member, None, 0) is None
-    assert not without_own_marks(ledger.accounts["a0"], "g").held
-    assert without_own_marks(ledger.accounts["a0"], "other").held
+    ledger.add_hold("a0", staged_hold("g", member.uid, ALL, 10))
+    assert allocate.find_placement(ledger, member, None, 0) is None
+    assert not without_own_holds(ledger.node_infos["a0"], "g").on_hold
+    assert without_own_holds(ledger.node_infos["a0"], "other").on_hold
 
     (held,) = holds_by_gang(ledger)["g"]
-    ledger.unmark(*held)
-    ledger.mark("a0", held.opened(10))
-    assert seating.held_seat(ledger, member, None) == ("a0", ALL)
+    ledger.remove_hold(*held)
+    ledger.add_hold("a0", held.opened(10))
+    assert allocate.held_placement(ledger, member, None) == ("a0", ALL)
 
 
 @pytest.mark.parametrize(
@@ -170,4 +178,4 @@ def test_members_that_succeeded_count_unless_they_are_an_earlier_run(owners_of_t
         ledger.observe_pod(member, 0)
     done = [pod("done", owner=owner) for owner in owners_of_the_done]
 
-    assert take_roll(ledger, "g", 3, {"a"}, done).missing == missing
+    assert gang_members(ledger, "g", 3, {"a"}, done).missing == missing

@@ -5,16 +5,16 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from extender.core import seating
+from extender.core import allocate
+from extender.core.allocation import Stage
 from extender.core.board import bits
-from extender.core.claims import Stage
 from extender.core.demand import Demand
+from extender.core.feasible import NodeIndex
+from extender.core.holds import Hold, Restriction
 from extender.core.layout import Device, Layout
 from extender.core.ledger import Ledger
-from extender.core.marks import Hold, Restriction
 from extender.core.node import Node
-from extender.core.offers import Roster
-from extender.core.pod import Job, Pod
+from extender.core.pod import Pod, Workload
 from extender.core.refusal import UNKNOWN_NODE
 from extender.records.boards import board_topology
 from tests.core.strategies import boards, every_valid_set
@@ -25,7 +25,12 @@ H100 = board_topology("hgx-h100", [1, 3, 2, 4, 5, 7, 6, 8]).to_layout()  # Pairs
 
 def pod(uid, size, **fields):
     return Pod(
-        uid=uid, namespace="ns", name=uid, demand=Demand(GPU, size, ()), job=Job(size), **fields
+        uid=uid,
+        namespace="ns",
+        name=uid,
+        demand=Demand(GPU, size, ()),
+        workload=Workload(size),
+        **fields,
     )
 
 
@@ -42,13 +47,13 @@ def ledger_with(*pods, **node):
 
 
 def seat(ledger, size, **fields):
-    found = seating.find_seat(ledger, pod("new", size, **fields), None, 0)
+    found = allocate.find_placement(ledger, pod("new", size, **fields), None, 0)
     return found and "".join(found.devices)
 
 
 def why_not(ledger, size):
     assert seat(ledger, size) is None
-    return seating.refusal(ledger, pod("new", size), "a")
+    return allocate.refusal(ledger, pod("new", size), "a")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +77,7 @@ def test_a_refusal_names_what_is_in_the_way(used, node, size, text, eviction_may
 
 def test_a_remembered_refusal_follows_its_node_and_names_only_those_on_offer():
     def reasons(*offered):
-        refused = seating.refusals(ledger, pod("new", 8), set(offered))
+        refused = allocate.refusals(ledger, pod("new", 8), set(offered))
         return {reason.text: names for reason, names in refused.items()}
 
     ledger = ledger_with(running("first", "0"))
@@ -98,8 +103,10 @@ def test_a_terminating_pod_holds_its_set_and_a_finished_one_does_not():
 
 
 def test_a_late_reply_neither_revives_a_pod_nor_unbinds_it():
-    ledger = ledger_with(running("a", "0123", version=5), running("b", "4567", finished=True))
-    ledger.observe_pod(pod("a", 4, version=4), 0)
+    ledger = ledger_with(
+        running("a", "0123", resource_version=5), running("b", "4567", finished=True)
+    )
+    ledger.observe_pod(pod("a", 4, resource_version=4), 0)
     ledger.observe_pod(running("b", "4567"), 0)
     assert (seat(ledger, 4), seat(ledger, 8), ledger.pending) == ("4567", None, {})
 
@@ -113,7 +120,7 @@ def test_the_first_assignment_stands_whatever_is_edited_later(edited):
 
 @pytest.mark.report(6, 19)
 def test_the_kubelets_record_corrects_an_assignment_and_outlasts_its_pod():
-    ledger = ledger_with(running("a", "0123"), held={"a": tuple("4567")})
+    ledger = ledger_with(running("a", "0123"), reported_allocations={"a": tuple("4567")})
     assert seat(ledger, 4) == "0123"
     ledger.forget_pod("a", 1)
     assert seat(ledger, 8) is None
@@ -124,7 +131,7 @@ def test_the_kubelets_record_corrects_an_assignment_and_outlasts_its_pod():
 def test_a_pod_whose_devices_are_unknown_blocks_its_node_until_they_are_reported(devices):
     ledger = ledger_with(pod("a", 2, node="a", devices=devices))
     assert "no assignment" in why_not(ledger, 1).text
-    ledger.observe_node(Node(name="a", layout=H100, held={"a": ("0", "1")}))
+    ledger.observe_node(Node(name="a", layout=H100, reported_allocations={"a": ("0", "1")}))
     assert seat(ledger, 2) == "23"
 
 
@@ -138,28 +145,28 @@ def test_a_pod_seen_before_its_node_is_counted():
 def test_a_hold_keeps_out_all_but_its_pod_and_higher_priority():
     ledger = ledger_with(running("a", "0123"))
     hold = Hold(key="big", devices=tuple("4567"), holder="", why="", deadline=9, priority=5)
-    ledger.mark("a", hold)
+    ledger.add_hold("a", hold)
     assert "held for another pod" in why_not(ledger, 1).text
     assert seat(ledger, 1, priority=5) is None
     assert seat(ledger, 1, priority=6) in "4567"
-    assert seating.find_seat(ledger, pod("big", 4), None, 0) == ("a", tuple("4567"))
+    assert allocate.find_placement(ledger, pod("big", 4), None, 0) == ("a", tuple("4567"))
 
 
 def test_an_edit_made_while_an_earlier_one_was_being_stored_is_kept():
     ledger, restriction = ledger_with(), Restriction(source="x", blocked="busy")
-    ledger.mark("a", restriction)
+    ledger.add_restriction("a", restriction)
     being_stored = dict(ledger.edits["a"])
-    ledger.unmark("a", restriction)
-    ledger.observe_node(Node(name="a", layout=H100, marks=(restriction,)))
+    ledger.remove_restriction("a", restriction)
+    ledger.observe_node(Node(name="a", layout=H100, holds_and_restrictions=(restriction,)))
     ledger.discard_edits("a", being_stored)
     assert seat(ledger, 8)
 
 
 def test_an_offer_keeps_its_nodes_while_the_roster_changes():
-    roster = Roster()
-    first = roster.offer({"a", "b"}, 2)
-    second = roster.offer({"b", *map(str, range(2000))}, 2)
-    third = roster.offer({"c"}, 2)
+    node_index = NodeIndex()
+    first = node_index.offer({"a", "b"}, 2)
+    second = node_index.offer({"b", *map(str, range(2000))}, 2)
+    third = node_index.offer({"c"}, 2)
     assert (sorted(first), len(second), list(third)) == (["a", "b"], 2001, ["c"])
     assert ["c" in first, "7" in first, "a" in second, "b" in second] == [False] * 3 + [True]
 
@@ -190,7 +197,7 @@ class Events(RuleBasedStateMachine):
 
     def write(self, new):
         self.versions += 1
-        self.stored[new.uid] = replace(new, version=self.versions)
+        self.stored[new.uid] = replace(new, resource_version=self.versions)
         self.watch.append((new.uid, self.stored[new.uid]))
 
     def pick(self, data, pods):
@@ -208,34 +215,34 @@ class Events(RuleBasedStateMachine):
     def create_and_filter(self, size):
         new = pod(f"p{self.versions}", size)
         self.write(new)
-        found = seating.find_seat(self.ledger, new, set(self.nodes), 0)
+        found = allocate.find_placement(self.ledger, new, set(self.nodes), 0)
         free = self.free_sets(size)
         assert found in free if found else not free
         if found:
             self.ledger.reserve(new, *found, 0)
 
     def free_sets(self, size):
-        claims = self.ledger.claims.values()
+        allocations = self.ledger.allocations.values()
         return {
             (name, devices)
             for name, node in self.nodes.items()
             for devices in map(node.layout.ids, every_valid_set(node.layout.board))
             if len(devices) == size and not set(devices) & set(node.withheld)
-            if not any(c.node == name and set(c.devices) & set(devices) for c in claims)
+            if not any(c.node == name and set(c.devices) & set(devices) for c in allocations)
         }
 
     @precondition(lambda self: self.ledger.reservations)
     @rule(data=st.data(), fate=st.sampled_from(["expires", "lands", "lands unheard"]))
     def bind(self, data, fate):
-        claim = self.ledger.reservations[self.pick(data, self.ledger.reservations)]
-        still_good = seating.may_take(
-            self.ledger, claim.pod, seating.Seat(claim.node, claim.devices)
+        allocation = self.ledger.reservations[self.pick(data, self.ledger.reservations)]
+        still_good = allocate.may_take(
+            self.ledger, allocation.pod, allocate.Placement(allocation.node, allocation.devices)
         )
-        if fate == "expires" or claim.pod.uid not in self.stored or not still_good:
-            return self.ledger.abandon(claim)
-        assert not set(claim.devices) & set(self.nodes[claim.node].withheld)
-        self.write(replace(claim.pod, node=claim.node, devices=claim.devices))
-        return self.ledger.advance(claim, Stage.BOUND if fate == "lands" else Stage.BINDING)
+        if fate == "expires" or allocation.pod.uid not in self.stored or not still_good:
+            return self.ledger.abandon(allocation)
+        assert not set(allocation.devices) & set(self.nodes[allocation.node].withheld)
+        self.write(replace(allocation.pod, node=allocation.node, devices=allocation.devices))
+        return self.ledger.advance(allocation, Stage.BOUND if fate == "lands" else Stage.BINDING)
 
     @precondition(lambda self: self.stored)
     @rule(data=st.data(), how=st.sampled_from(["terminating", "finished", "gone"]))
@@ -256,10 +263,10 @@ class Events(RuleBasedStateMachine):
         else:
             self.ledger.forget_pod(uid, 0)
 
-    @precondition(lambda self: self.stored.keys() & self.ledger.claims.keys())
+    @precondition(lambda self: self.stored.keys() & self.ledger.allocations.keys())
     @rule(data=st.data())
     def read_back(self, data):
-        uid = self.pick(data, self.stored.keys() & self.ledger.claims.keys())
+        uid = self.pick(data, self.stored.keys() & self.ledger.allocations.keys())
         self.ledger.observe_pod(self.stored[uid], 0)
 
     @rule(data=st.data(), chips=st.sets(st.sampled_from("012345"), max_size=2))
@@ -278,7 +285,7 @@ class Events(RuleBasedStateMachine):
     def nothing_leaks_once_the_watch_has_caught_up(self):
         if not self.watch:
             live = {uid for uid, each in self.stored.items() if each.node and not each.finished}
-            assert self.ledger.claims.keys() - self.ledger.reservations.keys() == live
+            assert self.ledger.allocations.keys() - self.ledger.reservations.keys() == live
 
 
 TestRandomEventsNeverGiveAnInvalidSharedOrWithheldDevice = Events.TestCase

@@ -7,11 +7,11 @@ from extender.core.board import Board
 from extender.core.fleet import Fleet, Host, Occupant
 from extender.core.placement.lifetimes import MOST_GROUPS, PERIODS, Lifetimes, band_of, group_of
 from extender.core.placement.outlook import reach
-from extender.core.placement.survey import Survey
-from extender.core.pod import Job
+from extender.core.placement.sampler import AgeSampler
+from extender.core.pod import Workload
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
-OURS, THEIRS = Job(1, "ours"), Job(1, "theirs")
+OURS, THEIRS = Workload(1, "ours"), Workload(1, "theirs")
 
 
 def taught(*lessons):
@@ -35,7 +35,7 @@ def test_each_namespace_has_its_own_habits_and_a_new_one_gets_the_mix():
     lifetimes = taught((OURS, 5 * MINUTE, 1000), (THEIRS, 2 * DAY, 1000))
     assert ended_within(lifetimes.curve(OURS, 0), HOUR) > 0.9
     assert ended_within(lifetimes.curve(THEIRS, 0), HOUR) < 0.1
-    assert 0.4 < ended_within(lifetimes.curve(Job(1, "new"), 0), HOUR) < 0.6
+    assert 0.4 < ended_within(lifetimes.curve(Workload(1, "new"), 0), HOUR) < 0.6
 
 
 def test_a_pod_that_has_outlived_its_kind_is_not_expected_to_end_at_once():
@@ -85,7 +85,7 @@ def test_memory_stops_growing_however_many_namespaces_come():
     try:
         for batch in range(3):
             for number in range(MOST_GROUPS):
-                lifetimes.learn(Job(1, f"ci-{batch}-{number}"), HOUR)
+                lifetimes.learn(Workload(1, f"ci-{batch}-{number}"), HOUR)
             used.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
@@ -100,7 +100,7 @@ def fleet_of(hosts):
 
 
 def test_a_survey_takes_several_steps_and_is_not_misled_by_a_scratch_fleet():
-    survey, fleet = Survey(), fleet_of(40)
+    survey, fleet = AgeSampler(), fleet_of(40)
     steps = [survey.step(fleet, HOUR) for _ in range(5)]
     assert [counts and counts[1] for counts in steps] == [
         *[None, None],

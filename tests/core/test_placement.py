@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from extender.core.fleet import Fleet, Host, Occupant
 from extender.core.placement.placer import TOP_GRADE, Placer
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.records.boards import board_topology
 from tests.core.strategies import boards, every_valid_set
 
@@ -17,7 +17,7 @@ NOW = 100 * DAY
 
 
 def pod(mask, age=HOUR, tenant="", **declared):
-    return Occupant(mask, Job(mask.bit_count(), tenant, **declared), NOW - age)
+    return Occupant(mask, Workload(mask.bit_count(), tenant, **declared), NOW - age)
 
 
 def host(name, *pods, domain=None, withheld=0, board=BOARD):
@@ -41,8 +41,8 @@ def experienced():
     placer = Placer()
     for size in (1, 2, 4, 8):
         for _ in range(50):
-            placer.learn(Job(size, "brief"), 20 * MINUTE)
-            placer.learn(Job(size, "slow"), 5 * DAY)
+            placer.learn(Workload(size, "brief"), 20 * MINUTE)
+            placer.learn(Workload(size, "slow"), 5 * DAY)
     return placer
 
 
@@ -54,8 +54,8 @@ def where(placer, fleet, job, allowed=None):
 def test_small_pods_fill_a_pair_then_a_half_then_a_node():
     fleet, placer, taken = fleet_of(host("a"), host("b")), Placer(), []
     for turn in range(9):
-        spot = placer.place(fleet, Job(1), turn * HOUR)
-        seat(fleet, spot, Job(1), turn * HOUR)
+        spot = placer.place(fleet, Workload(1), turn * HOUR)
+        seat(fleet, spot, Workload(1), turn * HOUR)
         taken.append((spot.host.name, spot.mask))
     assert taken == [*(("a", 1 << device) for device in range(8)), ("b", 1)]
 
@@ -79,7 +79,7 @@ def test_with_no_history_and_pods_of_about_one_age_it_takes_the_least_damage(
         for each in fleet.hosts.values()
         for choice in BOARD.choices(each.busy, size)
     }
-    spot = Placer().place(fleet, Job(size, "a"), NOW)
+    spot = Placer().place(fleet, Workload(size, "a"), NOW)
     assert (spot and damages[spot.host.name, spot.mask]) == min(damages.values(), default=None)
 
 
@@ -96,7 +96,7 @@ def test_a_shuffled_burst_that_needs_n_boards_lands_on_n_boards(knows, visible, 
         placer = experienced() if knows == "history" else Placer()
         for turn, size in enumerate(sizes):
             hint = chance.choice([None, MINUTE, DAY, 30 * DAY]) if knows == "hints" else None
-            job = Job(size, chance.choice(["brief", "slow", "new"]), duration=hint)
+            job = Workload(size, chance.choice(["brief", "slow", "new"]), duration=hint)
             fleet.waiting = Counter(sizes[turn : turn + visible])
             spot = placer.place(fleet, job, NOW + turn * gap)
             assert spot, f"pod {turn} of {sizes} found no set"
@@ -105,7 +105,7 @@ def test_a_shuffled_burst_that_needs_n_boards_lands_on_n_boards(knows, visible, 
 
 def test_after_a_restart_ages_alone_keep_a_pod_off_the_node_that_may_soon_empty():
     fleet = fleet_of(host("young", pod(0b1, 3 * MINUTE)), host("old", pod(0b1, 9 * DAY)))
-    assert where(Placer(), fleet, Job(1, "other")) == "old"
+    assert where(Placer(), fleet, Workload(1, "other")) == "old"
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_after_a_restart_ages_alone_keep_a_pod_off_the_node_that_may_soon_empty(
 )
 def test_a_pod_joins_those_of_its_group_that_started_lately(tenant, age, joins):
     fleet = fleet_of(host("a", pod(0b1, age, tenant)), host("b", pod(0b1, 8 * age, "theirs")))
-    assert where(Placer(), fleet, Job(1, "ours")) == ("a" if joins else "b")
+    assert where(Placer(), fleet, Workload(1, "ours")) == ("a" if joins else "b")
 
 
 def test_history_outweighs_age():
@@ -122,30 +122,30 @@ def test_history_outweighs_age():
         older, younger = pod(0b1, 10 * MINUTE, "brief"), pod(0b1, 2 * MINUTE, "slow")
         return fleet_of(host("older", older), host("younger", younger))
 
-    assert where(Placer(), fleet(), Job(1)) == "older"
-    assert where(experienced(), fleet(), Job(1)) == "younger"
+    assert where(Placer(), fleet(), Workload(1)) == "older"
+    assert where(experienced(), fleet(), Workload(1)) == "younger"
 
 
 def test_a_long_pod_breaks_a_pair_rather_than_pin_a_node_that_is_about_to_empty():
     ending = host("ending", pod(0b1, duration=HOUR + MINUTE))
     lasting = host("lasting", pod(0b11, duration=9 * DAY))
-    assert where(Placer(), fleet_of(ending, lasting), Job(1, duration=DAY)) == "lasting"
+    assert where(Placer(), fleet_of(ending, lasting), Workload(1, duration=DAY)) == "lasting"
 
 
 def test_within_a_node_a_long_pod_joins_the_long_neighbour():
     node = host("a", pod(0b1, duration=2 * HOUR), pod(0b1_0000, duration=9 * DAY))
-    job = Job(1, duration=DAY)
+    job = Workload(1, duration=DAY)
     assert Placer().place(fleet_of(node), job, NOW).mask == 0b10_0000
 
 
 def test_a_used_node_goes_before_an_empty_one_however_soon_it_would_empty():
     fleet = fleet_of(host("empty"), host("used", pod(0b1111, duration=HOUR + 1)))
-    assert where(Placer(), fleet, Job(1, duration=30 * DAY)) == "used"
+    assert where(Placer(), fleet, Workload(1, duration=30 * DAY)) == "used"
 
 
 def test_a_node_that_a_withheld_chip_keeps_from_ever_being_whole_takes_the_small_pod():
     fleet = fleet_of(host("used", pod(0b1)), host("lame", withheld=0b1))
-    assert where(Placer(), fleet, Job(1)) == "lame"
+    assert where(Placer(), fleet, Workload(1)) == "lame"
 
 
 @pytest.mark.parametrize("scale", [1, 20])
@@ -155,9 +155,9 @@ def test_an_idle_host_is_taken_from_no_domain_or_else_the_one_with_fewest_to_spa
         *(host(f"{domain}-{n}", domain=domain) for domain in counts for n in range(counts[domain]))
     )
     racks = {name for name, each in fleet.hosts.items() if each.domain}
-    assert where(Placer(), fleet, Job(1)).startswith("None")
-    assert where(Placer(), fleet, Job(8), racks).startswith("small")
-    grades = Placer().grade(fleet, Job(1), NOW, set(fleet.hosts))
+    assert where(Placer(), fleet, Workload(1)).startswith("None")
+    assert where(Placer(), fleet, Workload(8), racks).startswith("small")
+    grades = Placer().grade(fleet, Workload(1), NOW, set(fleet.hosts))
     assert TOP_GRADE == grades["None-0"] == grades["None-1"] > grades["small-0"] > grades["large-0"]
 
 
@@ -170,7 +170,7 @@ def test_grades_put_the_best_node_on_top_and_used_nodes_above_empty_ones():
         host("full", pod(0xFF)),
         host("barred", pod(0b1, 20 * DAY)),
     )
-    grades = Placer().grade(fleet, Job(1, "other"), NOW, set(fleet.hosts) - {"barred"})
+    grades = Placer().grade(fleet, Workload(1, "other"), NOW, set(fleet.hosts) - {"barred"})
     assert grades == {"old": 10, "young": 9, "half": 8, "empty": 0}
 
 
@@ -181,7 +181,7 @@ def test_on_any_mix_of_boards_it_finds_a_free_valid_set_whenever_there_is_one(da
         withheld = data.draw(st.just(0) | st.integers(0, board.everything))
         fleet.put(host(str(number), board=board, withheld=withheld))
     for turn, size in enumerate(data.draw(st.lists(st.integers(1, 4), max_size=8))):
-        job = Job(size, data.draw(st.sampled_from(["brief", "slow"])))
+        job = Workload(size, data.draw(st.sampled_from(["brief", "slow"])))
         now, allowed = turn * HOUR, data.draw(st.sets(st.sampled_from("01234")))
         free = {
             (each.name, mask)
@@ -210,7 +210,7 @@ def crowded(nodes):
 def test_the_hosts_weighed_for_one_pod_do_not_grow_with_the_fleet():
     def weighed(nodes):
         fleet = crowded(nodes)
-        Placer().place(fleet, Job(1), NOW, set(fleet.hosts))
+        Placer().place(fleet, Workload(1), NOW, set(fleet.hosts))
         return sum(each.outlook is not None for each in fleet.hosts.values())
 
     assert 1 < weighed(100) == weighed(5000) < 40
@@ -218,11 +218,11 @@ def test_the_hosts_weighed_for_one_pod_do_not_grow_with_the_fleet():
 
 def test_the_few_allowed_nodes_of_a_large_fleet_are_found():
     allowed = {"2500", *(f"absent-{number}" for number in range(100))}
-    assert where(Placer(), crowded(5000), Job(1), allowed) == "2500"
+    assert where(Placer(), crowded(5000), Workload(1), allowed) == "2500"
 
 
 def test_the_order_of_the_allowed_names_changes_nothing():
     names = [str(number) for number in range(60)]
     for few in (names[:9], names):
-        spots = {where(Placer(), crowded(60), Job(2), order) for order in (few, few[::-1])}
+        spots = {where(Placer(), crowded(60), Workload(2), order) for order in (few, few[::-1])}
         assert len(spots) == 1

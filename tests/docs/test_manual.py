@@ -7,7 +7,7 @@ import pytest
 
 from docs import settings_page
 from extender.records.assignment import Assignment
-from extender.records.marks import Holds, Restrictions
+from extender.records.holds import Holds, Restrictions
 from extender.records.topology import Topology
 
 ROOT = Path(__file__).parents[2]

@@ -2,7 +2,7 @@
 
 import random
 
-from extender.core.marks import Hold, Restriction
+from extender.core.holds import Hold, Restriction
 from extender.kube.snapshot import Scope, Snapshot
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
@@ -48,7 +48,7 @@ class World:
     def hold(self, node, devices, pod, why="preemption", key=None):
         key = key or f"uid-{pod}"
         hold = Hold(key=key, devices=(*devices,), holder=pod, why=why, deadline=NOW + 300)
-        self.ledger.mark(node, hold)
+        self.ledger.add_hold(node, hold)
 
 
 def gang_of(name, size):
@@ -88,7 +88,7 @@ def busy_day(nodes):
             world.running(pod, name, devices, namespace=namespace, terminating=evicted)
         if number % 200 == 8:
             reason = "its NVLink interfaces are joining a partition"
-            world.ledger.mark(
+            world.ledger.add_hold(
                 name, Restriction(source="nvlink", blocked=reason, deadline=NOW + 420)
             )
     world.pod("pretrain", 8, namespace="research", age=1260)

@@ -18,7 +18,7 @@ TRAY = {
 }
 
 
-class Site:
+class NodeView:
     def __init__(self, lab, controller):
         self.lab, self.controller = lab, controller
         self.shared = controller.add_partition("shared")
@@ -71,7 +71,7 @@ class Site:
 @pytest.fixture
 def site(lab):
     with InfraController() as controller:
-        yield Site(lab, controller)
+        yield NodeView(lab, controller)
 
 
 def member(index, gpus=4, own_partition="true"):

@@ -9,20 +9,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.core import seating
+from extender.core import allocate
 from extender.core.ledger import Ledger
-from extender.core.picture.census import Census
-from extender.core.picture.nodes import node_picture
-from extender.core.picture.supply import supplies
-from extender.core.pod import Job
-from extender.core.room.clearing import Price, cheapest
-from extender.core.room.sites import Resident, Site
+from extender.core.pod import Workload
+from extender.core.room.candidates import Price, cheapest
+from extender.core.room.node_view import NodeView, RunningPod
+from extender.core.status.nodes import node_status
+from extender.core.status.summary import Summary
+from extender.core.status.supply import supplies
 from extender.fabrics.composable.objects import Growth
 from extender.lab import h100, is_valid_set, manifests
 from extender.records.assignment import Assignment
 from extender.records.base import BadRecord
+from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.records.logical_partition import LogicalPartition
-from extender.records.marks import read_marks, write_marks
 from extender.records.moves import Moves
 from extender.records.nodes import read_node
 from extender.records.pods import read_pod
@@ -98,25 +98,29 @@ def fleet_with(node):
 
 
 def draw(ledger):
-    census = Census().update(ledger)
-    fleet_map(census)
-    pictures = [node_picture(account, NOW) for account in ledger.accounts.values()]
-    orjson.dumps([pictures, supplies(census, ledger)], option=orjson.OPT_NON_STR_KEYS)
+    summary = Summary().update(ledger)
+    fleet_map(summary)
+    pictures = [node_status(info, NOW) for info in ledger.node_infos.values()]
+    orjson.dumps([pictures, supplies(summary, ledger)], option=orjson.OPT_NON_STR_KEYS)
 
 
 def use(**records):
     """Does with a node what the extender does, and returns its fault."""
     node = node_with(**records)
     ledger = fleet_with(node)
-    assert seating.find_seat(ledger, pod_of(8), {"sound"}, NOW)
-    if seat := seating.find_seat(ledger, pod_of(1), {"odd"}, NOW):
+    assert allocate.find_placement(ledger, pod_of(8), {"sound"}, NOW)
+    if seat := allocate.find_placement(ledger, pod_of(1), {"odd"}, NOW):
         partition = node.partition_id(node.layout.mask(seat.devices))
         Assignment(uid="p", node="odd", resource="r", devices=["0"], partition=partition).dump()
     draw(ledger)
-    stored = {key: text for key, text in write_marks(node.marks).items() if text}
-    assert len(read_marks(stored)) == len(node.marks)
-    for mark in node.marks:
-        ledger.unmark("odd", mark)
+    stored = {
+        key: text
+        for key, text in write_holds_and_restrictions(node.holds_and_restrictions).items()
+        if text
+    }
+    assert len(read_holds_and_restrictions(stored)) == len(node.holds_and_restrictions)
+    for mark in node.holds_and_restrictions:
+        ledger.remove_hold("odd", mark)
     return node.fault
 
 
@@ -186,7 +190,7 @@ def test_no_annotation_hides_a_pods_demand(annotations, node):
     ledger = fleet_with(node_with(**RECORDS))
     ledger.observe_pod(pod, NOW)
     assert (pod.size, pod.devices) == (2, None)
-    assert node or seating.find_seat(ledger, pod, None, NOW)
+    assert node or allocate.find_placement(ledger, pod, None, NOW)
     draw(ledger)
 
 
@@ -227,13 +231,13 @@ def place_and_clear(record):
     node = node_with(topology=record)
     ledger = fleet_with(node)
     for size in (4, 4, 2):
-        pod = read_pod(manifests.pod("p", size, metadata={"uid": str(len(ledger.claims))}))
-        seat = seating.find_seat(ledger, pod, {"odd"}, NOW)
+        pod = read_pod(manifests.pod("p", size, metadata={"uid": str(len(ledger.allocations))}))
+        seat = allocate.find_placement(ledger, pod, {"odd"}, NOW)
         assert is_valid_set(record, seat.devices)
         ledger.reserve(pod, *seat, NOW)
     draw(ledger)
-    residents = tuple(Resident(str(at), 1 << at, Job(1), 0.0) for at in range(64))
-    site = Site("odd", node.layout.board, 0, residents)
+    residents = tuple(RunningPod(str(at), 1 << at, Workload(1), 0.0) for at in range(64))
+    site = NodeView("odd", node.layout.board, 0, residents)
     return len(cheapest(site, 4, lambda resident: Price(int(resident.key), 1)).victims)
 
 

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.fabrics.composable.growing import Grower
-from extender.fabrics.composable.reporting import Reporter
-from extender.fabrics.composable.returning import Returner
-from extender.scheduler.keeping import store_marks
+from extender.fabrics.composable.events import Reporter
+from extender.fabrics.composable.scale_down import ScaleDown
+from extender.fabrics.composable.scale_up import ScaleUp
+from extender.scheduler.hold_store import store_holds
 from tests.doubles import cohdi
 from tests.fabrics.composable.world import World
 from tests.limits.mutations import each_value_replaced, fuzzing, spoilt_document, spoilt_text, words
@@ -38,12 +38,12 @@ def use(world):
     """Runs each loop once, and returns the GPUs that are then on offer."""
 
     async def run():
-        await store_marks(world.extender, "box")
+        await store_holds(world.extender, "box")
         await Reporter(*world.parts).report()
-        await Grower(*world.parts).end_growths()
-        await Returner(*world.parts).give_back()
-        world.marker.mark_all()
-        await store_marks(world.extender, "box")
+        await ScaleUp(*world.parts).end_growths()
+        await ScaleDown(*world.parts).give_back()
+        world.marker.update_all()
+        await store_holds(world.extender, "box")
 
     world.run(run())
     assert world.ledger.nodes["box"].fault is None
@@ -53,7 +53,7 @@ def use(world):
 def test_the_growth_that_is_spoilt_below_holds_its_node():
     world = growing(GROWTH)
     use(world)
-    assert [hold.key for hold in world.ledger.nodes["box"].marks] == ["train"]
+    assert [hold.key for hold in world.ledger.nodes["box"].holds_and_restrictions] == ["train"]
 
 
 def test_an_extreme_in_any_field_of_a_growth_does_no_harm():
@@ -84,5 +84,5 @@ def test_a_request_for_thousands_of_gpus_by_mistake_does_not_spoil_its_node(stat
         world.resource(f"gpu-{number:036}", state, error=error)
     world.resource("last", state, "a", error)
     world.inventory.is_ready = True
-    world.marker.mark_all()
+    world.marker.update_all()
     assert use(world) == {"fixed"}

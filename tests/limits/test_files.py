@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 import yaml
+from extender.plugin.backends.ascend.node_index import load_roster
 from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -14,7 +15,6 @@ from typer.testing import CliRunner
 from extender.cli.main import build_app
 from extender.core.units import parse_count, parse_duration
 from extender.plugin.backends.ascend import output
-from extender.plugin.backends.ascend.roster import load_roster
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.backends.file.backend import FileBackend
 from extender.plugin.backends.nvidia import cdi

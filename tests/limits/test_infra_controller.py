@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.fabrics.nvlink.client import Controller, ControllerError
-from extender.fabrics.nvlink.closing import close_nodes
+from extender.fabrics.nvlink.gang_partitions import GangPartitions, MemberNode
+from extender.fabrics.nvlink.restrictions import close_nodes
 from extender.fabrics.nvlink.settings import NvlinkSettings
-from extender.fabrics.nvlink.survey import Survey
-from extender.fabrics.nvlink.tenancies import Lodger, Register
+from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.lab import h100, manifests
-from extender.records.marks import read_marks, write_marks
+from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 from tests.doubles.infra_controller import PARTITION, InfraController
 from tests.limits.mutations import each_value_replaced, fuzzing, spoilt_document, spoilt_text, words
 from tests.limits.test_annotations import EXTREMES
@@ -33,14 +33,14 @@ ODD = {
 ONE_ROW = {"X-Pagination": '{"total": 1}'}
 
 
-class Site(InfraController):
+class NodeView(InfraController):
     """It knows the node "sound", and lists the rows in `odd` too, or gives the `canned` reply."""
 
     def __init__(self, folder):
         super().__init__()
         self.odd, self.canned = ODD, None
         self.add_instance("sound", "rack", self.add_partition("shared"))
-        self.extender = Extender(self, SchedulerSettings(), time.time)
+        self.extender = Context(self, SchedulerSettings(), time.time)
         self.extender.leadership.leads = lambda: True
         for name in ("sound", "odd"):
             self.extender.nodes.put(manifests.node(name, h100()))
@@ -67,24 +67,26 @@ class Site(InfraController):
 
     async def _use(self):
         ledger = self.extender.ledger
-        survey = Survey(self.extender, self.nvlink, self.client)
-        register = Register(self.extender, "test")
+        poller = WiringPoller(self.extender, self.nvlink, self.client)
+        register = GangPartitions(self.extender, "test")
         await register.load()
         async with self.client.connected():
-            await survey.poll()
+            await poller.poll()
             assert not any(map(register.is_leftover, await self.client.partitions()))
-        close_nodes(ledger, survey, register)
-        restrictions = ledger.accounts["odd"].restrictions
-        stored = {key: text for key, text in write_marks(restrictions).items() if text}
-        assert read_marks(stored) == restrictions
-        lodger = Lodger("odd", "odd-id", survey.wiring("odd-id").partitions)
-        await register.store(register.open("a/b", [lodger]), lodger)
-        return {name for name, account in ledger.accounts.items() if account.closed}
+        close_nodes(ledger, poller, register)
+        restrictions = ledger.node_infos["odd"].restrictions
+        stored = {
+            key: text for key, text in write_holds_and_restrictions(restrictions).items() if text
+        }
+        assert read_holds_and_restrictions(stored) == restrictions
+        member = MemberNode("odd", "odd-id", poller.wiring("odd-id").partitions)
+        await register.store(register.open("a/b", [member]), member)
+        return {name for name, info in ledger.node_infos.items() if info.closed}
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("site")) as site:
+    with NodeView(tmp_path_factory.mktemp("site")) as site:
         yield site
 
 
@@ -94,7 +96,7 @@ def assert_harmless(site, odd=ODD, canned=None):
         site.use()
     except ControllerError as error:
         assert len(str(error)) < 500
-    assert not site.extender.ledger.accounts["sound"].closed
+    assert not site.extender.ledger.node_infos["sound"].closed
 
 
 def test_the_rows_that_are_spoilt_below_are_read(site):

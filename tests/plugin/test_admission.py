@@ -3,10 +3,10 @@ from asyncio import create_task, sleep
 
 import pytest
 
-from extender.core.marks import Hold, Restriction
+from extender.core.holds import Hold, Restriction
 from extender.lab import container
 from extender.plugin.guard import Refused
-from extender.records.marks import write_marks
+from extender.records.holds import write_holds_and_restrictions
 from tests.plugin.virtual import clock, virtual_time
 from tests.plugin.world import World
 
@@ -129,7 +129,7 @@ async def test_a_pod_with_no_assignment_gets_what_nobody_else_has_a_claim_to():
     async with World() as world:
         await world.annotate("withhold", "2")
         world.api.lagging = True
-        world.api.annotate_node(write_marks([hold("45")]))
+        world.api.annotate_node(write_holds_and_restrictions([hold("45")]))
         world.bind("unseen", "01")
         assert await world.run("direct", gpus=2) == "67"
         assert world.held == {"direct": "67"}
@@ -146,7 +146,7 @@ async def test_a_hold_yields_to_its_own_pod_and_to_the_clock():
     async with World() as world:
         world.bind("owner", gpus=4)
         marks = [hold("0123", key=world.uid("owner")), hold("4567", seconds=30)]
-        world.api.annotate_node(write_marks(marks))
+        world.api.annotate_node(write_holds_and_restrictions(marks))
         assert await world.admit("owner") == "0123"
         await sleep(31)
         assert await world.run("late", gpus=4) == "4567"
@@ -157,9 +157,11 @@ async def test_a_hold_yields_to_its_own_pod_and_to_the_clock():
 async def test_restrictions_bind_the_plugins_own_choices():
     async with World() as world:
         leaving = Restriction(source="pool", withheld=tuple(dict.fromkeys("0246", "going").items()))
-        world.api.annotate_node(write_marks([leaving]))
+        world.api.annotate_node(write_holds_and_restrictions([leaving]))
         assert await world.run("one", gpus=1) in "1357"
-        world.api.annotate_node(write_marks([Restriction(source="x", blocked="it is resting")]))
+        world.api.annotate_node(
+            write_holds_and_restrictions([Restriction(source="x", blocked="it is resting")])
+        )
         world.bind("two", gpus=1)
         with pytest.raises(Refused, match="it is resting"):
             await world.admit("two")

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from extender.core.marks import Hold, Restriction
-from extender.records.marks import read_marks, write_marks
+from extender.core.holds import Hold, Restriction
+from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.records.nodes import read_node
 from extender.records.selector import Selector
 
@@ -79,8 +79,8 @@ def test_marks_come_back_as_they_were_stored_and_none_leave_no_annotation():
         Hold(key="u", devices=("0",), holder="ns/p", why="gang", deadline=100, priority=0),
         Restriction(source="composable", withheld=(("1", "attaching"),), deadline=200),
     )
-    assert read_marks(write_marks(marks)) == marks
-    assert set(write_marks([]).values()) == {None}
+    assert read_holds_and_restrictions(write_holds_and_restrictions(marks)) == marks
+    assert set(write_holds_and_restrictions([]).values()) == {None}
 
 
 @pytest.mark.parametrize(

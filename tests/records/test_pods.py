@@ -40,7 +40,7 @@ def test_an_assignment_that_does_not_fit_its_pod_is_ignored(record):
 
 def test_an_unreadable_hint_is_ignored_with_advice():
     found = read_pod(pod("p", 1, annotations={"fabricfit.io/expected-duration": "a while"}))
-    assert found.job.duration is None
+    assert found.workload.duration is None
     assert "'a while' is not a duration" in found.advice
 
 

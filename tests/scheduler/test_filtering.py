@@ -2,14 +2,14 @@
 
 import pytest
 
-from extender.core.claims import Stage
+from extender.core.allocation import Stage
 from extender.core.refusal import Cause
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
 from extender.records.pods import read_pod
 from extender.scheduler.filtering import filter_nodes
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Extender, TryAgain
+from extender.scheduler.state import Context, TryAgain
 
 EIGHT = "01234567"
 
@@ -32,7 +32,7 @@ def node(name, **status):
 
 def knowing(*pods):
     """It has nodes a and b, whose pairs are 01, 23, 45 and 67."""
-    extender = Extender(None, SchedulerSettings(), lambda: 0.0)
+    extender = Context(None, SchedulerSettings(), lambda: 0.0)
     for name in "ab":
         extender.nodes.put(node(name))
     for each in pods:
@@ -45,9 +45,9 @@ def seat(extender, obj, nodes="a"):
     verdict = filter_nodes(extender, read_pod(obj), set(nodes))
     if not verdict.passed:
         return next(reason.cause for reason, names in verdict.refused.items() if "a" in names)
-    claim = extender.ledger.claims[obj["metadata"]["uid"]]
-    assert list(verdict.passed) == [claim.node]
-    return f"{claim.node}:{''.join(claim.devices)}"
+    allocation = extender.ledger.allocations[obj["metadata"]["uid"]]
+    assert list(verdict.passed) == [allocation.node]
+    return f"{allocation.node}:{''.join(allocation.devices)}"
 
 
 def bring_to(stage, extender, name, gpus):
@@ -56,7 +56,7 @@ def bring_to(stage, extender, name, gpus):
     if stage is Stage.BOUND:
         extender.pods.put(bound(name, "a", devices, phase="Pending"))
     else:
-        extender.ledger.advance(extender.ledger.claims[name], stage)
+        extender.ledger.advance(extender.ledger.allocations[name], stage)
 
 
 @pytest.mark.report(1)
@@ -86,7 +86,7 @@ def test_filter_leaves_a_bound_pod_where_it_is_though_a_better_set_is_free(stale
     assert seat(extender, shown, "ab") == "a:45"
     with pytest.raises(TryAgain, match="already bound to a"):
         seat(extender, shown, "b")
-    assert extender.ledger.claims["running"].stage is Stage.BOUND
+    assert extender.ledger.allocations["running"].stage is Stage.BOUND
 
 
 @pytest.mark.report(18, 22)
@@ -117,4 +117,4 @@ def test_a_pod_that_a_reboot_fails_gives_up_its_chips_but_none_goes_before_the_p
 def test_six_free_chips_with_one_busy_in_each_half_are_refused_to_a_pod_of_four():
     extender = knowing(bound("left", "a", "0"), bound("right", "a", "4"))
     assert seat(extender, pod("four", 4)) is Cause.FRAGMENTED
-    assert "four" not in extender.ledger.claims
+    assert "four" not in extender.ledger.allocations

@@ -2,13 +2,13 @@ from math import inf
 
 import pytest
 
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.runtime.errors import UserError
 from extender.simulate.cells import DateStyle
 from extender.simulate.formats import read_trace
 from extender.simulate.trace import Task
 
-CLEAN = [Task(0, 0, 5400.5, Job(8, "vision")), Task(1, 86_400, 60, Job(1, "müll"))]
+CLEAN = [Task(0, 0, 5400.5, Workload(8, "vision")), Task(1, 86_400, 60, Workload(1, "müll"))]
 
 
 @pytest.fixture
@@ -46,8 +46,8 @@ def test_the_optional_columns_reach_the_job(read):
         "5,10,2,a,Job,2h,1d,-3,TRUE\n6,10,2,,,,,,\n"
     )
     assert trace.tasks == [
-        Task(0, 0, 10, Job(2, "a", "Job", 7200, 86_400), priority=-3, movable=True),
-        Task(1, 1, 10, Job(2)),
+        Task(0, 0, 10, Workload(2, "a", "Job", 7200, 86_400), priority=-3, movable=True),
+        Task(1, 1, 10, Workload(2)),
     ]
 
 
@@ -100,7 +100,7 @@ def test_philly_rows_keep_their_numbers_and_oversized_jobs_are_counted(read):
         "2020-01-01 00:02:00,30.0,3,90.0,aa\n"
         "2020-01-01 00:00:00,20.0,2,40.0,bb\n"
     ).fitting({1, 2, 4, 8})
-    assert trace.tasks == [Task(2, 0, 20, Job(2, "bb"))]
+    assert trace.tasks == [Task(2, 0, 20, Workload(2, "bb"))]
     assert trace.left_out == {
         "larger than a node's largest set of 8": 1,
         "no node has a set of 3": 1,
@@ -112,7 +112,7 @@ def test_an_openb_pod_runs_from_scheduling_to_deletion_on_whole_gpus(read):
         "name,num_gpu,gpu_milli,qos,creation_time,deletion_time,scheduled_time\n"
         "a,0,0,LS,0,9,0\nb,1,250,BE,10,100,40\nc,2,1000,LS,11,50,\n"
     )
-    assert trace.tasks == [Task(1, 0, 60, Job(1, kind="BE"))]
+    assert trace.tasks == [Task(1, 0, 60, Workload(1, kind="BE"))]
     assert trace.left_out == {"asked for no GPU": 1, "never ran in the trace": 1}
 
 

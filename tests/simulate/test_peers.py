@@ -1,5 +1,5 @@
 from extender.core.fleet import Fleet, Host
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.records.boards import board_topology
 from extender.simulate.peers import Buddy, Fgd, FirstFit, Koordinator, Stock
 
@@ -10,7 +10,7 @@ def choice(policy, size, *busy):
     fleet = Fleet()
     for index, mask in enumerate(busy):
         fleet.put(Host(str(index), BOARD, mask))
-    spot = policy.place(fleet, Job(size), 0)
+    spot = policy.place(fleet, Workload(size), 0)
     return spot and (int(spot.host.name), spot.mask)
 
 

@@ -3,8 +3,8 @@ from math import inf
 
 import pytest
 
-from extender.core.placement.placer import Placer, Spot
-from extender.core.pod import Job
+from extender.core.placement.placer import HostSet, Placer
+from extender.core.pod import Workload
 from extender.records.boards import TABLES, board_topology
 from extender.simulate import shape
 from extender.simulate.peers import POLICIES
@@ -21,7 +21,9 @@ def machines(count, board="hgx-b200"):
 
 
 def tasks(*rows):
-    return [Task(n, submit, runtime, Job(size)) for n, (submit, runtime, size) in enumerate(rows)]
+    return [
+        Task(n, submit, runtime, Workload(size)) for n, (submit, runtime, size) in enumerate(rows)
+    ]
 
 
 def spans(outcome):
@@ -69,7 +71,7 @@ def test_a_policy_hears_of_a_lifetime_only_once_it_is_over():
 def test_a_policy_that_gives_away_a_busy_device_is_stopped():
     class Careless(Placer):
         def place(self, fleet, job, now):
-            return Spot(fleet.hosts["node-0"], 1)
+            return HostSet(fleet.hosts["node-0"], 1)
 
     with pytest.raises(ValueError, match="not free"):
         Replay(machines(1), Careless()).play(tasks((0, 5, 1), (1, 5, 1)))
@@ -93,7 +95,7 @@ def test_pods_that_never_end_leave_the_rest_counted_as_never_started():
 
 def test_a_kept_set_drains_for_its_task_while_younger_pods_wait():
     work = tasks((0, 10, 1), (1, 5, 8), (8, 10, 1))
-    keep = At(2, lambda replay: replay.keep(work[1], Spot(replay.fleet.hosts["node-0"], 0xFF)))
+    keep = At(2, lambda replay: replay.keep(work[1], HostSet(replay.fleet.hosts["node-0"], 0xFF)))
     outcome = Replay(machines(1), Placer(), [keep]).play(work)
     assert spans(outcome) == [(0, 0, 10), (1, 10, 15), (2, 15, 25)]
 
@@ -108,7 +110,7 @@ def test_an_evicted_task_queues_again_and_redoes_the_work_that_it_lost(lost, end
 
 def test_a_moved_task_has_a_run_on_each_node():
     work = tasks((0, 10, 1))
-    move = At(4, lambda replay: replay.move(work[0], Spot(replay.fleet.hosts["node-1"], 1)))
+    move = At(4, lambda replay: replay.move(work[0], HostSet(replay.fleet.hosts["node-1"], 1)))
     outcome = Replay(machines(2), Placer(), [move]).play(work)
     assert [(run.node, run.start, run.end) for run in outcome.runs] == [
         ("node-0", 0, 4),

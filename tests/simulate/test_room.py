@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from extender.core.placement.placer import Placer
-from extender.core.pod import Job
+from extender.core.pod import Workload
 from extender.records.boards import board_topology
 from extender.simulate import shape
 from extender.simulate.replay import Replay
@@ -25,7 +25,9 @@ def machines(count):
 
 def replay(rows, *ways, nodes=1, **terms):
     """Rows are (submit, runtime, GPUs), then priority and movable. Gives each job's starts."""
-    tasks = [Task(n, at, run, Job(size), *more) for n, (at, run, size, *more) in enumerate(rows)]
+    tasks = [
+        Task(n, at, run, Workload(size), *more) for n, (at, run, size, *more) in enumerate(rows)
+    ]
     tally = Counter()
     makers = interventions(list(ways), Trace("test", tasks), Terms(**terms), tally)
     runs = Replay(machines(nodes), Placer(), makers).play(tasks).runs

@@ -55,7 +55,15 @@ def leftovers(world):
     for pair in world.pairs:
         extender = pair.service.extender
         ledger = extender.ledger
-        for name in ("claims", "reservations", "pods", "pending", "gangs", "finished", "edits"):
+        for name in (
+            "allocations",
+            "reservations",
+            "pods",
+            "pending",
+            "gangs",
+            "finished",
+            "edits",
+        ):
             if left := getattr(ledger, name):
                 yield f"extender {pair.name} still has {name}: {sorted(left)}"
         if extender.attempts:

@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
-from extender.core.account import Account
 from extender.core.ledger import Ledger
+from extender.core.node_info import NodeInfo
 from extender.kube.watch import Watcher
 from extender.plugin.activation import Activator
 from extender.plugin.guard import Guard
@@ -15,8 +15,8 @@ from extender.plugin.lingering import Lingering
 from extender.plugin.starting import Starter
 from extender.plugin.view import View
 from extender.scheduler.binding import Binder
+from extender.scheduler.requeue import Requeuer
 from extender.scheduler.service import Service
-from extender.scheduler.waking import Waker
 from tests.simulation import faults
 from tests.simulation.history import History
 
@@ -53,9 +53,9 @@ def assert_caught(failure, guarantee, words):
 
 
 def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypatch, first_failure):
-    async def give_up(binder, claim):
-        binder._ledger.abandon(claim)
-        binder._in_doubt.pop(claim.pod.uid, None)
+    async def give_up(binder, allocation):
+        binder._ledger.abandon(allocation)
+        binder._in_doubt.pop(allocation.pod.uid, None)
 
     monkeypatch.setattr(Binder, "_settle", give_up)
     assert_caught(first_failure("bindings"), "exclusive", "is promised to both")
@@ -77,7 +77,7 @@ def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch, first_failure
 
 
 def test_waking_nobody_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(Waker, "_due", lambda waker: [])
+    monkeypatch.setattr(Requeuer, "_due", lambda waker: [])
     assert_caught(first_failure("watches", steps=300), "stuck", "waits beside")
 
 
@@ -94,12 +94,12 @@ def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch, first_failure):
 
 
 def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch, first_failure):
-    build = Account.__init__
+    build = NodeInfo.__init__
 
-    def heedless(account, node, claims, marks):
-        build(account, replace(node, withheld={}), claims, marks)
+    def heedless(info, node, allocations, marks):
+        build(info, replace(node, withheld={}), allocations, marks)
 
-    monkeypatch.setattr(Account, "__init__", heedless)
+    monkeypatch.setattr(NodeInfo, "__init__", heedless)
     assert_caught(first_failure("withholding"), "withheld", "known withheld")
 
 
@@ -140,7 +140,7 @@ def test_a_partition_that_is_never_released_is_caught(monkeypatch, first_failure
     assert_caught(first_failure(steps=300), "leak", "still active")
 
 
-@pytest.mark.parametrize("loop", [(Waker, "_due"), (Activator, "_outlook")])
+@pytest.mark.parametrize("loop", [(Requeuer, "_due"), (Activator, "_outlook")])
 def test_an_exception_that_a_loop_survives_is_caught(monkeypatch, first_failure, loop):
     monkeypatch.setattr(*loop, lambda _: {}["planted"])
     assert_caught(first_failure(), "exception", "KeyError: 'planted'")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
-from extender.core.marks import Restriction
+from extender.core.holds import Restriction
 from tests.doubles.browser import chromium, serving, visiting
 from tests.doubles.pictured import NOW, World, busy_day, scattered
 
@@ -73,7 +73,9 @@ def test_holds_changes_gangs_and_domains_are_listed_and_fit_a_phone(visit):
 def test_text_from_the_cluster_stays_text(visit):
     world = World()
     world.node("a", domain=MARKUP)
-    world.ledger.mark("a", Restriction(source=MARKUP, blocked=MARKUP, withheld=(("1", MARKUP),)))
+    world.ledger.add_restriction(
+        "a", Restriction(source=MARKUP, blocked=MARKUP, withheld=(("1", MARKUP),))
+    )
     world.hold("a", "0123", MARKUP, MARKUP)
     world.member("p", 4, MARKUP, 1, says=MARKUP)
     page = visit(world, "#node=a")

@@ -1,7 +1,7 @@
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
-from extender.core.marks import Restriction
+from extender.core.holds import Restriction
 from extender.lab import h100
 from extender.web.gauges import FleetCollector
 from tests.doubles.pictured import NOW, World, busy_day
@@ -53,8 +53,8 @@ def test_nothing_that_users_can_type_makes_the_series_grow_without_bound():
             name = f"secret-{number}"
             world.node(name, h100(f"example.com/r{number}"), domain=name)
             world.hold(name, "0", name, why=f"why-{number}")
-            world.ledger.mark(name, Restriction(source=f"source-{number}"))
-            world.ledger.mark(name, Restriction(source=f"gang:{name}"))
+            world.ledger.add_restriction(name, Restriction(source=f"source-{number}"))
+            world.ledger.add_restriction(name, Restriction(source=f"gang:{name}"))
             world.pod(name, 65 + number)
         text = generate_latest(registry_of(world)).decode()
         assert "secret" not in text

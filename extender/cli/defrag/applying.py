@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 
 from extender.cli.defrag.cluster import Cluster, read_history
 from extender.cli.defrag.planning import HOUR, Request
-from extender.core.marks import Edit, Hold, Mark, edited, owner_key, size_key
+from extender.core.holds import Edit, Hold, HoldOrRestriction, edited, owner_key, size_key
 from extender.core.pod import Pod
 from extender.core.room.defrag import Freed, Move
-from extender.core.room.sites import Why
+from extender.core.room.node_view import Why
 from extender.kube.api import Annotations, Api
 from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.snapshot import read_one_node
 from extender.records.base import BadRecord, Json
-from extender.records.marks import read_marks, write_marks
+from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.records.moves import MoveEntry, Moves
 from extender.runtime.errors import UserError
 from extender.runtime.loops import Clock
@@ -36,7 +36,7 @@ class Applier:
 
     async def apply(self, freed: Freed) -> str | None:
         """None on success; otherwise what stopped it, and how far it got."""
-        pods = [self._ledger.pods[move.resident.key] for move in freed.moves]
+        pods = [self._ledger.pods[move.running.key] for move in freed.moves]
         grace = max(self._cluster.footprints[pod.uid].grace for pod in pods)
         deadline = self._clock() + grace + self._request.hold
         target = freed.node, self._target(freed, deadline)
@@ -64,23 +64,23 @@ class Applier:
         return None
 
     def _target(self, freed: Freed, deadline: float) -> Hold:
-        layout = self._ledger.accounts[freed.node].layout
+        layout = self._ledger.node_infos[freed.node].layout
         pod = self._ledger.pods.get(freed.wish.key)
         return Hold(
             key=pod.uid if pod else size_key(layout.resource, freed.wish.size),
             devices=layout.ids(freed.mask),
-            holder=pod.title if pod else f"any {freed.wish.size}-GPU pod",
+            holder=pod.namespaced_name if pod else f"any {freed.wish.size}-GPU pod",
             why=Why.DEFRAG.value,
             deadline=deadline,
             priority=pod.priority if pod else None,
         )
 
     def _landing(self, move: Move, deadline: float) -> Hold:
-        pod = self._ledger.pods[move.resident.key]
+        pod = self._ledger.pods[move.running.key]
         return Hold(
             key=owner_key(pod.owner or ""),
-            devices=self._ledger.accounts[move.node].layout.ids(move.mask),
-            holder=f"the replacement of {pod.title}",
+            devices=self._ledger.node_infos[move.node].layout.ids(move.mask),
+            holder=f"the replacement of {pod.namespaced_name}",
             why=Why.DEFRAG.value,
             deadline=deadline,
         )
@@ -89,17 +89,17 @@ class Applier:
         for node, hold in holds:
             await self._hold(node, hold)
         await asyncio.sleep(_SETTLE)
-        moving = {move.resident.key for move in freed.moves}
+        moving = {move.running.key for move in freed.moves}
         for node, hold in holds:
             snapshot = await read_one_node(self._api, node, self._clock(), self._cluster.scope)
             ledger = snapshot.ledger
-            account = ledger.accounts.get(node)
-            if account is None or account.closed or account.node.cordoned:
+            info = ledger.node_infos.get(node)
+            if info is None or info.closed or info.node.cordoned:
                 raise Overtaken(f"{node} no longer takes GPU pods")
-            mask = account.layout.mask(hold.devices)
+            mask = info.layout.mask(hold.devices)
             going = moving | {uid for uid, pod in ledger.pods.items() if pod.terminating}
-            staying = any(mask & owned for uid, owned in account.owners.items() if uid not in going)
-            if staying or mask & account.withheld:
+            staying = any(mask & owned for uid, owned in info.owners.items() if uid not in going)
+            if staying or mask & info.withheld:
                 raise Overtaken(f"GPUs {','.join(hold.devices)} of {node} were taken meanwhile")
 
     async def _record(self, pod: Pod, source: str, landing: tuple[str, Hold]) -> None:
@@ -129,14 +129,16 @@ class Applier:
         return {Moves.KEY: Moves(moves=(*recent, entry)).dump()}
 
     async def _hold(self, node: str, hold: Hold) -> None:
-        known = self._ledger.accounts[node].holds
+        known = self._ledger.node_infos[node].holds
 
         def change(obj: Json) -> Annotations:
-            marks = _marks_of(obj)
-            for other in (each for each in marks if isinstance(each, Hold) and each not in known):
+            entries = _entries_of(obj)
+            for other in (each for each in entries if isinstance(each, Hold) and each not in known):
                 if set(other.devices) & set(hold.devices):
                     raise Overtaken(f"{node} now holds those GPUs for {other.holder}")
-            return write_marks(edited(marks, {hold.identity: Edit(hold, present=True)}))
+            return write_holds_and_restrictions(
+                edited(entries, {hold.identity: Edit(hold, present=True)})
+            )
 
         await self._api.edit_node(node, change)
         self._written.add((node, hold))
@@ -147,12 +149,12 @@ class Applier:
             edits = {hold.identity: Edit(hold, present=False)}
             with suppress(ApiError, BadRecord):  # Its deadline will end it.
                 await self._api.edit_node(
-                    node, lambda it: write_marks(edited(_marks_of(it), edits))
+                    node, lambda it: write_holds_and_restrictions(edited(_entries_of(it), edits))
                 )
 
 
-def _marks_of(node: Json) -> tuple[Mark, ...]:
-    return read_marks(node["metadata"].get("annotations") or {})
+def _entries_of(node: Json) -> tuple[HoldOrRestriction, ...]:
+    return read_holds_and_restrictions(node["metadata"].get("annotations") or {})
 
 
 def _held(node: str, hold: Hold) -> str:

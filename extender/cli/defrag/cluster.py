@@ -4,24 +4,24 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from http import HTTPStatus
 
+from extender.core.allocate import held_against
 from extender.core.room.defrag import Rules
-from extender.core.seating import held_against
 from extender.kube.api import NODES, PODS, UNFINISHED, Api
 from extender.kube.errors import ApiError
 from extender.kube.snapshot import Scope, Snapshot
 from extender.records.base import BadRecord, Json
-from extender.records.footprints import (
+from extender.records.constraints import (
     Amounts,
-    Footprint,
+    PodConstraints,
     Term,
     read_amounts,
-    read_footprint,
+    read_constraints,
     read_terms,
     welcomes,
 )
 from extender.records.moves import MoveEntry, Moves
 from extender.runtime.errors import UserError
-from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.room.budgets import PodDisruptionBudgets
 
 
 class Cluster(Rules):
@@ -29,9 +29,9 @@ class Cluster(Rules):
         self.scope, self.now = scope, now
         self.snapshot = Snapshot()
         self.ledger = self.snapshot.ledger
-        self.budgets = Budgets()
+        self.budgets = PodDisruptionBudgets()
         self.history: list[MoveEntry] = []
-        self.footprints: dict[str, Footprint] = {}
+        self.footprints: dict[str, PodConstraints] = {}
         self._spare: dict[str, Amounts] = {}
         self._pods_on: defaultdict[str, list[str]] = defaultdict(list)
         self._volumes: dict[tuple[str, str], tuple[Term, ...]] | None = {}  # None: may not read.
@@ -44,7 +44,7 @@ class Cluster(Rules):
             cluster.add_node(node)
         async for pod in api.items(PODS, {"fieldSelector": UNFINISHED}):
             cluster.add_pod(pod)
-        cluster.budgets = await Budgets.read(api)
+        cluster.budgets = await PodDisruptionBudgets.read(api)
         concerned = (pod for pod in cluster.ledger.pods.values() if pod.movable or pod.waits)
         if any(cluster.footprints[pod.uid].volume_claims for pod in concerned):
             cluster._volumes = await _read_volumes(api)
@@ -58,7 +58,7 @@ class Cluster(Rules):
     def add_pod(self, obj: Json) -> None:
         """After the nodes."""
         self.snapshot.add_pod(obj, self.now)
-        footprint = self.footprints[obj["metadata"]["uid"]] = read_footprint(obj)
+        footprint = self.footprints[obj["metadata"]["uid"]] = read_constraints(obj)
         node = obj["spec"].get("nodeName")
         if (spare := self._spare.get(node)) is not None:
             self._pods_on[node].append(footprint.uid)
@@ -108,13 +108,13 @@ class Cluster(Rules):
         return not any(footprint.clashes_with(each) for each in staying + coming)
 
     def held_against(self, key: str | None, node: str) -> int:
-        account, pod = self.ledger.accounts[node], self.ledger.pods.get(key or "")
-        return held_against(account, pod) if pod else account.held
+        info, pod = self.ledger.node_infos[node], self.ledger.pods.get(key or "")
+        return held_against(info, pod) if pod else info.on_hold
 
-    def _known(self, keys: Sequence[str]) -> list[Footprint]:
+    def _known(self, keys: Sequence[str]) -> list[PodConstraints]:
         return [self.footprints[key] for key in keys if key in self.footprints]
 
-    def _demands(self, footprint: Footprint) -> tuple[tuple[Term, ...], ...]:
+    def _demands(self, footprint: PodConstraints) -> tuple[tuple[Term, ...], ...]:
         """A node must match a term of each."""
         volumes = self._volumes or {}
         claims = sorted(footprint.volume_claims)

@@ -5,19 +5,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from extender.cli.defrag.cluster import Cluster
-from extender.core.account import Account
 from extender.core.board import union
-from extender.core.marks import owner_key, size_key
+from extender.core.holds import owner_key, size_key
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.room.defrag import Plan, Wish, plan_moves
-from extender.core.room.sites import (
-    Resident,
-    Site,
+from extender.core.room.node_view import (
+    NodeView,
+    RunningPod,
     Why,
-    as_resident,
     drawn_by,
     lacks_devices,
-    site_of,
+    running_pod,
+    view_of,
 )
 from extender.core.units import format_duration
 from extender.records.moves import MoveEntry
@@ -62,8 +62,8 @@ class Planner:
             if not wishes:
                 continue
             limit = max(0, self._request.moves_per_hour - recent - proposal.plan.moves)
-            plan = plan_moves(self._sites(resource), wishes, cluster.now, limit, allowance, cluster)
-            allowance -= drawn_by(move.resident for freed in plan.freed for move in freed.moves)
+            plan = plan_moves(self._views(resource), wishes, cluster.now, limit, allowance, cluster)
+            allowance -= drawn_by(move.running for freed in plan.freed for move in freed.moves)
             proposal.plan.freed += plan.freed
             proposal.plan.unmet += plan.unmet
             proposal.resource_of |= {wish.key: resource for wish in wishes}
@@ -100,7 +100,7 @@ class Planner:
                 continue
             holds = self._ledger.holds_for(pod.uid)
             if reason := self._why_not_served(pod):
-                self._proposal.left_alone[pod.title] = reason
+                self._proposal.left_alone[pod.namespaced_name] = reason
             else:
                 kind = pod.uid if holds else self._cluster.kind_of(pod.uid)
                 wishes.append(Wish(pod.uid, pod.size, kind))
@@ -116,23 +116,23 @@ class Planner:
             return "it waits for something other than GPUs"
         return pod.demand.problem or self._cluster.why_unknowable(pod.uid)
 
-    def _sites(self, resource: str) -> list[Site]:
-        accounts = (self._ledger.accounts[name] for name in self._ledger.fleets[resource].hosts)
-        return [site_of(account, _firmly_held(account), self._describe) for account in accounts]
+    def _views(self, resource: str) -> list[NodeView]:
+        node_infos = (self._ledger.node_infos[name] for name in self._ledger.fleets[resource].hosts)
+        return [view_of(info, _firmly_held(info), self._describe) for info in node_infos]
 
-    def _describe(self, pod: Pod, mask: int, since: float) -> Resident | None:
+    def _describe(self, pod: Pod, mask: int, since: float) -> RunningPod | None:
         if pod.terminating:
-            return as_resident(pod, mask, since, leaving=True)
+            return running_pod(pod, mask, since, leaving=True)
         if not pod.movable:
             return None
         if reason := self._why_not_moved(pod):
-            self._proposal.left_alone[pod.title] = f"marked movable, but {reason}"
+            self._proposal.left_alone[pod.namespaced_name] = f"marked movable, but {reason}"
             return None
         budgets = self._cluster.budgets.covering(pod.namespace, pod.labels)
-        return as_resident(pod, mask, since, movable=True, budgets=budgets)
+        return running_pod(pod, mask, since, movable=True, budgets=budgets)
 
     def _why_not_moved(self, pod: Pod) -> str | None:
-        if not pod.owner or pod.job.kind in _STAY_PUT:
+        if not pod.owner or pod.workload.kind in _STAY_PUT:
             return "no controller would recreate it elsewhere"
         if pod.gang:
             return "it belongs to a gang"
@@ -145,7 +145,7 @@ class Planner:
         return self._cluster.why_unknowable(pod.uid)
 
 
-def _firmly_held(account: Account) -> int:
+def _firmly_held(info: NodeInfo) -> int:
     """A set that drains for a starving pod may still be cleared for that pod."""
-    holds = (hold for hold in account.holds if hold.why != Why.STARVATION)
-    return union(account.layout.mask(hold.devices) for hold in holds)
+    holds = (hold for hold in info.holds if hold.why != Why.STARVATION)
+    return union(info.layout.mask(hold.devices) for hold in holds)

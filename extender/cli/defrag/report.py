@@ -81,28 +81,26 @@ class Report:
             f"Free {self._place(freed.node, freed.mask)} for {self._name(freed.wish)}", "bold"
         )
         for move in freed.moves:
-            source, landing = (freed.node, move.resident.mask), (move.node, move.mask)
-            title = self._title(move.resident.key)
+            source, landing = (freed.node, move.running.mask), (move.node, move.mask)
+            title = self._title(move.running.key)
             yield plain(f"  move {title} from {self._place(*source)} to {self._place(*landing)}")
         if error := (self._outcomes or {}).get(freed.wish.key):
             yield plain(f"  {error}", "red")
 
     def _drawings(self) -> Iterator[RenderableType]:
         moves = [move for freed in self._moving for move in freed.moves]
-        moved = {move.resident.key for move in moves}
+        moved = {move.running.key for move in moves}
         nodes = [freed.node for freed in self._moving] + [move.node for move in moves]
         for node in dict.fromkeys(nodes):
-            account = self._ledger.accounts[node]
-            after = {uid: mask for uid, mask in account.owners.items() if uid not in moved}
-            after |= {move.resident.key: move.mask for move in moves if move.node == node}
-            held = {hold.holder: hold.devices for hold in account.holds}
-            for moment, owners in (("before", account.owners), ("after", after)):
+            info = self._ledger.node_infos[node]
+            after = {uid: mask for uid, mask in info.owners.items() if uid not in moved}
+            after |= {move.running.key: move.mask for move in moves if move.node == node}
+            held = {hold.holder: hold.devices for hold in info.holds}
+            for moment, owners in (("before", info.owners), ("after", after)):
                 named = {self._title(uid): self._ids(node, mask) for uid, mask in owners.items()}
                 yield plain("")
                 yield plain(f"{node}, {moment}", "bold")
-                yield NodeDrawing(
-                    account.layout, named, account.withheld_reasons, held, account.host.board
-                )
+                yield NodeDrawing(info.layout, named, info.withheld_reasons, held, info.host.board)
 
     def _supply(self) -> list[dict[str, Any]]:
         wishes = [freed.wish for freed in self._plan.freed] + [w for w, _ in self._plan.unmet]
@@ -116,25 +114,25 @@ class Report:
 
     def _wish_json(self, wish: Wish) -> dict[str, Any]:
         pod = self._ledger.pods.get(wish.key)
-        return {"size": wish.size, "for": pod.title if pod else None}
+        return {"size": wish.size, "for": pod.namespaced_name if pod else None}
 
     def _move_json(self, freed: Freed, move: Move) -> dict[str, Any]:
         return {
-            "pod": self._title(move.resident.key),
-            "from": {"node": freed.node, "devices": self._ids(freed.node, move.resident.mask)},
+            "pod": self._title(move.running.key),
+            "from": {"node": freed.node, "devices": self._ids(freed.node, move.running.mask)},
             "to": {"node": move.node, "devices": self._ids(move.node, move.mask)},
         }
 
     def _name(self, wish: Wish) -> str:
         pod = self._ledger.pods.get(wish.key)
-        return pod.title if pod else f"any {wish.size}-GPU pod"
+        return pod.namespaced_name if pod else f"any {wish.size}-GPU pod"
 
     def _title(self, uid: str) -> str:
         pod = self._ledger.pods.get(uid)
-        return pod.title if pod else f"pod {uid}"
+        return pod.namespaced_name if pod else f"pod {uid}"
 
     def _ids(self, node: str, mask: int) -> tuple[str, ...]:
-        return self._ledger.accounts[node].layout.ids(mask)
+        return self._ledger.node_infos[node].layout.ids(mask)
 
     def _place(self, node: str, mask: int) -> str:
         return f"{node} ({','.join(self._ids(node, mask))})"

@@ -4,24 +4,24 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from extender.core.account import Account
+from extender.core.allocate import busy_for
 from extender.core.explanation import remedies
 from extender.core.explanation.sets import NearSet
 from extender.core.gangs.domains import Domains
 from extender.core.ledger import Ledger
-from extender.core.picture.census import Closure, shape_of
-from extender.core.picture.nodes import HoldPicture
-from extender.core.picture.supply import shortage
-from extender.core.picture.waits import (
+from extender.core.node_info import NodeInfo
+from extender.core.pod import Pod
+from extender.core.refusal import Cause
+from extender.core.status.nodes import HoldStatus
+from extender.core.status.summary import Closure, shape_of
+from extender.core.status.supply import shortage
+from extender.core.status.waits import (
     MAKING_ROOM,
     SCHEDULER,
-    GangPicture,
+    GangStatus,
     describe_gang,
     describe_hold,
 )
-from extender.core.pod import Pod
-from extender.core.refusal import Cause
-from extender.core.seating import busy_for
 from extender.core.words import counted, gpus, listed
 
 WRONG_SCHEDULER, NO_NODE_ALLOWED = "wrong_scheduler", "no_node_allowed"
@@ -33,11 +33,11 @@ class Finding(NamedTuple):
     remedies: list[str]
 
 
-def room_for(account: Account, pod: Pod) -> int:
+def room_for(info: NodeInfo, pod: Pod) -> int:
     """How many pods like this one the node could take."""
-    if account.closed or account.layout.resource != pod.demand.resource:
+    if info.closed or info.layout.resource != pod.demand.resource:
         return 0
-    return account.host.board.capacities(busy_for(account, pod)).get(pod.size, 0)
+    return info.host.board.capacities(busy_for(info, pod)).get(pod.size, 0)
 
 
 def own_fault(pod: Pod, schedulers: Sequence[str]) -> Finding | None:
@@ -53,7 +53,7 @@ def own_fault(pod: Pod, schedulers: Sequence[str]) -> Finding | None:
     return None
 
 
-def room_coming(holds: Sequence[HoldPicture]) -> Finding | None:
+def room_coming(holds: Sequence[HoldStatus]) -> Finding | None:
     if not holds:
         return None
     hold = holds[0]
@@ -62,7 +62,7 @@ def room_coming(holds: Sequence[HoldPicture]) -> Finding | None:
     return Finding(MAKING_ROOM, describe_hold(hold), remedy)
 
 
-def gang_not_ready(gang: GangPicture | None) -> Finding | None:
+def gang_not_ready(gang: GangStatus | None) -> Finding | None:
     if gang is None or gang.ready:
         return None
     remedy = {
@@ -74,7 +74,7 @@ def gang_not_ready(gang: GangPicture | None) -> Finding | None:
 
 
 def no_room(
-    ledger: Ledger, pod: Pod, allowed: list[Account], nearest: list[NearSet]
+    ledger: Ledger, pod: Pod, allowed: list[NodeInfo], nearest: list[NearSet]
 ) -> Finding | None:
     if not pod.size or any(near.clear for near in nearest):
         return None
@@ -91,13 +91,13 @@ def no_room(
     return Finding(short.cause.value, short.text, remedies.for_room(pod, short.cause, nearest))
 
 
-def _no_node(ledger: Ledger, resource: str, allowed: list[Account]) -> Finding:
-    for account in allowed:
-        if account.closed and shape_of(account).closure is Closure.BAD_RECORD:
-            remedy = f"Repair the record of {account.node.name}: {account.closed.text}"
+def _no_node(ledger: Ledger, resource: str, allowed: list[NodeInfo]) -> Finding:
+    for info in allowed:
+        if info.closed and shape_of(info).closure is Closure.BAD_RECORD:
+            remedy = f"Repair the record of {info.node.name}: {info.closed.text}"
             summary = f"no node that it allows has a readable record of {resource}"
             return Finding(Cause.BAD_RECORD.value, summary, [remedy])
-    offered = sorted({each.layout.resource for each in ledger.accounts.values()} - {""})
+    offered = sorted({each.layout.resource for each in ledger.node_infos.values()} - {""})
     if resource in offered:
         remedy = "Loosen its nodeSelector or affinity, add a toleration, or uncordon a node."
         return Finding(NO_NODE_ALLOWED, f"every node with {resource} is ruled out", [remedy])
@@ -107,7 +107,7 @@ def _no_node(ledger: Ledger, resource: str, allowed: list[Account]) -> Finding:
 
 
 def no_room_for_gang(
-    ledger: Ledger, pod: Pod, allowed: list[Account], gang: GangPicture | None
+    ledger: Ledger, pod: Pod, allowed: list[NodeInfo], gang: GangStatus | None
 ) -> Finding | None:
     if gang is None:
         return None
@@ -120,7 +120,7 @@ def no_room_for_gang(
     alike = gang.missing + sum(each.waits and each.size == pod.size for each in members)
     needed = min(alike, gang.size - gang.bound)
     room = {
-        domain.name: sum(room_for(account, pod) for account in domain.accounts)
+        domain.name: sum(room_for(info, pod) for info in domain.node_infos)
         for domain in Domains(allowed, pod.demand.resource, island=lambda _: None).all
         if not gang.domains or domain.name in gang.domains
     }

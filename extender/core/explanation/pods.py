@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from extender.core.explanation import findings
 from extender.core.explanation.sets import NearSet, nearest_sets
 from extender.core.ledger import Ledger
-from extender.core.picture.census import Census
-from extender.core.picture.nodes import HoldPicture
-from extender.core.picture.waits import GangPicture, Reasons
 from extender.core.pod import Pod
+from extender.core.status.nodes import HoldStatus
+from extender.core.status.summary import Summary
+from extender.core.status.waits import GangStatus, Reasons
 from extender.core.words import listed
 
 _NEAREST = 3
@@ -37,8 +37,8 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
     nodes: list[Tally] = field(default_factory=list)
     nearest: list[NearSet] = field(default_factory=list)
-    holds: list[HoldPicture] = field(default_factory=list)  # For this pod.
-    gang: GangPicture | None = None
+    holds: list[HoldStatus] = field(default_factory=list)  # For this pod.
+    gang: GangStatus | None = None
     scheduler_says: str | None = None
 
 
@@ -58,7 +58,7 @@ def explain_other(title: str, resources: Collection[str]) -> Explanation:
 
 def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> Explanation:
     told = Explanation(
-        pod.title,
+        pod.namespaced_name,
         *_state(pod),
         resource=pod.demand.resource or None,
         size=pod.size,
@@ -68,7 +68,7 @@ def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> 
         notes=[pod.advice] if pod.advice else [],
         scheduler_says=pod.unschedulable,
     )
-    reasons = Reasons(Census().update(ledger), ledger, now)
+    reasons = Reasons(Summary().update(ledger), ledger, now)
     if pod.gang and pod.gang.key in ledger.gangs:
         told.gang = reasons.gang(pod.gang.key)
     if told.state == "gated":
@@ -97,34 +97,34 @@ def _state(pod: Pod) -> tuple[str, str]:
 
 
 def _add_seat(told: Explanation, ledger: Ledger, pod: Pod, node: str) -> None:
-    account = ledger.accounts.get(node)
-    if account is None:
+    info = ledger.node_infos.get(node)
+    if info is None:
         told.notes.append(f"{node} is gone, or fabricfit does not manage it.")
         return
-    mask = account.owners.get(pod.uid, 0)
-    told.devices = account.layout.ids(mask)
+    mask = info.owners.get(pod.uid, 0)
+    told.devices = info.layout.ids(mask)
     if mask and told.state == "bound":
         told.summary = f"it has GPUs {','.join(told.devices)} of {node}"
         told.summary += "" if pod.started else ", and has not started yet"
     if pod.devices is None:
         told.notes.append("It was bound with no assignment, so it did not pass through fabricfit.")
-    elif mask != account.layout.mask(pod.devices):
+    elif mask != info.layout.mask(pod.devices):
         told.notes.append(f"It was assigned {','.join(pod.devices)}; the kubelet's record differs.")
-    if mask and not account.layout.board.is_valid(mask):
+    if mask and not info.layout.board.is_valid(mask):
         told.notes.append("Its GPUs are not a valid set, so they may not reach each other.")
-    for device in account.layout.ids(mask & account.withheld):
-        told.notes.append(f"Its chip {device} is withheld: {account.withheld_reasons[device]}")
-    for hold in account.holds:
-        if account.layout.mask(hold.devices) & mask and hold.key != pod.uid:
+    for device in info.layout.ids(mask & info.withheld):
+        told.notes.append(f"Its chip {device} is withheld: {info.withheld_reasons[device]}")
+    for hold in info.holds:
+        if info.layout.mask(hold.devices) & mask and hold.key != pod.uid:
             told.notes.append(f"Its GPUs go to {hold.holder} next ({hold.why}).")
-    if account.closed:
-        told.notes.append(f"On {node}: {account.closed.text}")
+    if info.closed:
+        told.notes.append(f"On {node}: {info.closed.text}")
 
 
 def _add_wait(
     told: Explanation, ledger: Ledger, pod: Pod, around: Circumstances, now: float
 ) -> None:
-    allowed = [each for name, each in ledger.accounts.items() if name not in around.objections]
+    allowed = [each for name, each in ledger.node_infos.items() if name not in around.objections]
     if pod.size and not pod.demand.problem:
         told.nearest = nearest_sets(allowed, pod, _NEAREST, now)
         told.nodes = _tallies(ledger, pod, around.objections)
@@ -146,9 +146,9 @@ def _tallies(ledger: Ledger, pod: Pod, objections: Mapping[str, str]) -> list[Ta
 
 
 def _verdict(ledger: Ledger, pod: Pod, node: str) -> str:
-    account = ledger.accounts.get(node)
-    if account is None:
+    info = ledger.node_infos.get(node)
+    if info is None:
         return "not managed by fabricfit; the scheduler only counts GPUs there"
-    if findings.room_for(account, pod):
+    if findings.room_for(info, pod):
         return "a set is free"
-    return account.refusal(pod.demand.resource, pod.size).text
+    return info.refusal(pod.demand.resource, pod.size).text

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 
-from extender.core.account import Account
 from extender.core.fleet import Host
 from extender.core.node import Node
+from extender.core.node_info import NodeInfo
 
 Island = Callable[[str], str | None]
 """What a fabric's controller says that a node is connected to, if it knows the node."""
@@ -13,13 +13,13 @@ Island = Callable[[str], str | None]
 class Domain:
     """The open nodes of one group. Nodes that have no fabric between them form a nameless one."""
 
-    def __init__(self, name: str | None, accounts: Iterable[Account]) -> None:
+    def __init__(self, name: str | None, node_infos: Iterable[NodeInfo]) -> None:
         self.name = name
-        self.accounts = list(accounts)
+        self.node_infos = list(node_infos)
         self.hosts: list[Host] = [
-            each.host for each in self.accounts if not (each.closed or each.node.cordoned)
+            each.host for each in self.node_infos if not (each.closed or each.node.cordoned)
         ]
-        self.order = len(self.accounts), name or ""
+        self.order = len(self.node_infos), name or ""
         self._room: dict[int, int] = {}
 
     def room(self, size: int) -> int:
@@ -44,24 +44,24 @@ def link_of(node: Node, island: Island) -> tuple[str | None, str | None]:
 class Domains:
     """A snapshot, for one resource."""
 
-    def __init__(self, accounts: Iterable[Account], resource: str, island: Island) -> None:
+    def __init__(self, node_infos: Iterable[NodeInfo], resource: str, island: Island) -> None:
         links = {
             each: link_of(each.node, island)
-            for each in accounts
+            for each in node_infos
             if each.layout.resource == resource
         }
         # A node like those in racks but with no label has lost its fabric, so it stands alone.
-        rack_boards = {account.layout.board for account, link in links.items() if any(link)}
-        groups: dict[tuple[str | None, str | None], list[Account]] = {}
-        for account, link in links.items():
-            if not any(link) and account.layout.board in rack_boards:
-                link = None, f"node {account.node.name}"
-            groups.setdefault(link, []).append(account)
+        rack_boards = {info.layout.board for info, link in links.items() if any(link)}
+        groups: dict[tuple[str | None, str | None], list[NodeInfo]] = {}
+        for info, link in links.items():
+            if not any(link) and info.layout.board in rack_boards:
+                link = None, f"node {info.node.name}"
+            groups.setdefault(link, []).append(info)
         self.all = [Domain(label or other, group) for (label, other), group in groups.items()]
-        self.of = {each.node.name: domain for domain in self.all for each in domain.accounts}
+        self.of = {each.node.name: domain for domain in self.all for each in domain.node_infos}
 
     def seen_by(
-        self, views: Mapping[str, Account], anchor: str | None, within: Collection[str] | None
+        self, views: Mapping[str, NodeInfo], anchor: str | None, within: Collection[str] | None
     ) -> list[Domain]:
         """The domains open to one gang, with `views` in place of those nodes' accounts.
 
@@ -76,7 +76,7 @@ class Domains:
                 domain.name,
                 (
                     views.get(each.node.name, each)
-                    for each in domain.accounts
+                    for each in domain.node_infos
                     if within is None or each.node.name in within
                 ),
             )

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from extender.core.account import Account
+from extender.core.gangs.members import GangMembers
 from extender.core.gangs.packing import Plan
-from extender.core.gangs.roll import Roll
+from extender.core.holds import Hold, gang_key, is_pod_key
 from extender.core.ledger import Ledger
-from extender.core.marks import Hold, gang_key, is_pod_key
+from extender.core.node_info import NodeInfo
 
 WHY = "gang"
 
@@ -51,9 +51,9 @@ def gang_of(hold: Hold) -> str | None:
 
 def holds_by_gang(ledger: Ledger) -> dict[str, list[GangHold]]:
     found: dict[str, list[GangHold]] = {}
-    for account, hold in ledger.holds():
+    for info, hold in ledger.holds():
         if gang := gang_of(hold):
-            found.setdefault(gang, []).append(GangHold(account.node.name, hold))
+            found.setdefault(gang, []).append(GangHold(info.node.name, hold))
     return found
 
 
@@ -61,30 +61,32 @@ def is_stored(ledger: Ledger, held: GangHold) -> bool:
     return held.hold.identity not in ledger.edits.get(held.node, {})
 
 
-def stage(ledger: Ledger, roll: Roll, plan: Plan, old: Sequence[GangHold], deadline: float) -> None:
+def stage(
+    ledger: Ledger, roll: GangMembers, plan: Plan, old: Sequence[GangHold], deadline: float
+) -> None:
     """Hold a plan's sets in place of the old ones, but for those that other members still need."""
     new = [
         GangHold(node, staged_hold(roll.key, member.key, ids, deadline))
         for member, node, mask in plan.places
-        if (ids := ledger.accounts[node].layout.ids(mask))
+        if (ids := ledger.node_infos[node].layout.ids(mask))
     ]
     taken = {(held.node, device) for held in new for device in held.hold.devices}
     for held in old:
         for_absentee = roll.started and roll.missing and not is_pod_key(held.key)
         untouched = taken.isdisjoint((held.node, device) for device in held.hold.devices)
         if not (held.key in roll.placed or (for_absentee and untouched)):
-            ledger.unmark(*held)
+            ledger.remove_hold(*held)
     for held in new:
-        ledger.mark(*held)
+        ledger.add_hold(*held)
 
 
 def drop_holds(ledger: Ledger, holds: Iterable[GangHold]) -> None:
     for node, hold in holds:
-        ledger.unmark(node, hold)
+        ledger.remove_hold(node, hold)
 
 
-def without_own_marks(account: Account, gang: str) -> Account:
+def without_own_holds(info: NodeInfo, gang: str) -> NodeInfo:
     """The node as one gang sees it: what is kept for that gang is free."""
-    holds = [hold for hold in account.holds if gang_of(hold) != gang]
-    restrictions = [each for each in account.restrictions if each.source != gang_key(gang)]
-    return Account(account.node, account.claims, [*holds, *restrictions])
+    holds = [hold for hold in info.holds if gang_of(hold) != gang]
+    restrictions = [each for each in info.restrictions if each.source != gang_key(gang)]
+    return NodeInfo(info.node, info.allocations, [*holds, *restrictions])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host
 from extender.core.gangs.domains import Domain
-from extender.core.placement.placer import Placer, Spot
+from extender.core.placement.placer import HostSet, Placer
 from extender.core.pod import Pod
 
 
@@ -92,7 +92,7 @@ class Seater(NamedTuple):
             pod = member.pod
             to_come[pod.size] -= 1
             barred = {n for n, there in seated.items() if not self.may_share(n, [*there, pod])}
-            if spot := self.placer.place(fleet, pod.job, self.now, allowed - barred):
+            if spot := self.placer.place(fleet, pod.workload, self.now, allowed - barred):
                 mask = _leaving_most_room(spot, pod.size) if to_come[pod.size] else spot.mask
                 host = replace(spot.host, busy=spot.host.busy | mask)
                 fleet.put(host)
@@ -103,7 +103,7 @@ class Seater(NamedTuple):
         return places
 
 
-def _leaving_most_room(spot: Spot, size: int) -> int:
+def _leaving_most_room(spot: HostSet, size: int) -> int:
     """Where sets cross, the one that spares the larger sets can spoil two of its own size."""
     board, busy = spot.host.board, spot.host.busy
     masks = (spot.mask, *(choice.mask for choice in board.choices(busy, size)))

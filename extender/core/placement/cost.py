@@ -12,7 +12,7 @@ from extender.core.board import Board, Damage
 from extender.core.fleet import Host
 from extender.core.placement.lifetimes import PERIODS, Curve, group_of
 from extender.core.placement.outlook import Outlook, reach
-from extender.core.pod import Job
+from extender.core.pod import Workload
 
 _HORIZON = 28 * 86_400.0  # Time this far ahead counts half.
 _PERIOD_WEIGHTS = tuple((end - start) / (1 + end / 2**0.5 / _HORIZON) for start, end in PERIODS)
@@ -47,9 +47,9 @@ class Option(NamedTuple):
 class Appraiser:
     """Prices one pod's spots. Lower is better."""
 
-    def __init__(self, job: Job, ended: Curve, now: float) -> None:
-        self._size, self._group, self._now = job.size, group_of(job), now
-        self._leanings = _UNDECLARED if job.duration is None else _DECLARED
+    def __init__(self, workload: Workload, ended: Curve, now: float) -> None:
+        self._size, self._group, self._now = workload.size, group_of(workload), now
+        self._leanings = _UNDECLARED if workload.duration is None else _DECLARED
         self._reach = reach(ended)
         alive = [weight * (1 - gone) for weight, gone in zip(_PERIOD_WEIGHTS, ended, strict=True)]
         life = sum(alive) or 1.0

@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from math import log2
 
-from extender.core.pod import Job
+from extender.core.pod import Workload
 
 Curve = tuple[float, ...]
 """The chance that something has ended, in each of the coming PERIODS."""
@@ -47,8 +47,8 @@ _MEMORY = 4096  # At this many pods the counts are halved, so that old habits fa
 MOST_GROUPS = 1024
 
 
-def group_of(job: Job) -> Group:
-    return job.tenant, job.kind, job.size
+def group_of(workload: Workload) -> Group:
+    return workload.tenant, workload.kind, workload.size
 
 
 def band_of(age: float) -> int:
@@ -125,9 +125,9 @@ class Lifetimes:
         self._groups: OrderedDict[Group, _Table] = OrderedDict()  # Least lately heard of first.
         self._running: Running = {}
 
-    def learn(self, job: Job, lifetime: float) -> None:
-        group, band = group_of(job), band_of(lifetime)
-        self._sizes[job.size].add(band)
+    def learn(self, workload: Workload, lifetime: float) -> None:
+        group, band = group_of(workload), band_of(lifetime)
+        self._sizes[workload.size].add(band)
         self._table(group).add(band)
         self._groups.move_to_end(group)
 
@@ -136,24 +136,24 @@ class Lifetimes:
         for table in (*self._sizes.values(), *self._groups.values()):
             table.forecast = None
 
-    def curve(self, job: Job, age: float) -> Curve:
+    def curve(self, workload: Workload, age: float) -> Curve:
         """A declared duration is believed until the pod outlives it."""
-        if job.duration is not None and age <= job.duration:
-            curve = ending_in(job.duration - age)
+        if workload.duration is not None and age <= workload.duration:
+            curve = ending_in(workload.duration - age)
         else:
-            curve = self._forecast(job).curve(band_of(age))
-        if job.limit is not None:
-            return tuple(map(max, curve, ending_in(job.limit - age)))
+            curve = self._forecast(workload).curve(band_of(age))
+        if workload.limit is not None:
+            return tuple(map(max, curve, ending_in(workload.limit - age)))
         return curve
 
-    def _forecast(self, job: Job) -> _Forecast:
-        group = group_of(job)
+    def _forecast(self, workload: Workload) -> _Forecast:
+        group = group_of(workload)
         table = self._groups.get(group)
         if table and table.forecast:
             return table.forecast
-        if (peers := self._sizes.get(job.size)) is None:
+        if (peers := self._sizes.get(workload.size)) is None:
             return _NO_HISTORY
-        running = self._running.get(job.size, {})
+        running = self._running.get(workload.size, {})
         of_size = peers.forecast or peers.work_out(running, _PRIOR, _SIZE_LEANS)
         # A group that is only asked about displaces none that has been learned.
         if table is None and (group not in self._running or len(self._groups) >= MOST_GROUPS):

@@ -13,7 +13,7 @@ from extender.core.placement.lifetimes import (
     Lifetimes,
     group_of,
 )
-from extender.core.pod import Job
+from extender.core.pod import Workload
 
 _SHORTEST_VALIDITY = 60.0
 _DRIFT = 0.5  # An outlook stands until some pod's age, or time left, has changed by this share.
@@ -22,7 +22,7 @@ _BATCH = 3600.0  # Pods of one group that start this far apart count half as one
 
 class Occupant(NamedTuple):
     mask: int
-    job: Job
+    workload: Workload
     since: float
 
 
@@ -44,13 +44,15 @@ class Outlook:
         self._starts: list[tuple[Group, float]] = []
         self.used = 0
         self.newest, shortest = -float("inf"), float("inf")
-        for mask, job, since in occupants:
+        for mask, workload, since in occupants:
             age = now - since
-            self._curves.append((mask, lifetimes.curve(job, age)))
-            self._starts.append((group_of(job), since))
+            self._curves.append((mask, lifetimes.curve(workload, age)))
+            self._starts.append((group_of(workload), since))
             self.used |= mask
             self.newest = max(self.newest, since)
-            shortest = min(shortest, age if job.duration is None else abs(job.duration - age))
+            shortest = min(
+                shortest, age if workload.duration is None else abs(workload.duration - age)
+            )
         self.expires = now + max(_SHORTEST_VALIDITY, _DRIFT * shortest)
         self.empty = self.clear(busy)
         self.reach = reach(self.empty)

@@ -12,8 +12,8 @@ from extender.core.fleet import Fleet, Host, Tier
 from extender.core.placement.cost import Appraiser
 from extender.core.placement.lifetimes import Lifetimes
 from extender.core.placement.outlook import Outlook
-from extender.core.placement.survey import Survey
-from extender.core.pod import Job
+from extender.core.placement.sampler import AgeSampler
+from extender.core.pod import Workload
 
 TOP_GRADE = 10
 _LOWEST_USED_GRADE = 5
@@ -25,7 +25,7 @@ _BURST = 5.0  # Seconds after a pod's start in which more of its burst may follo
 _ALIKE = 0.06  # Pods whose reaches differ by less are expected to last about equally long.
 
 
-class Spot(NamedTuple):
+class HostSet(NamedTuple):
     host: Host
     mask: int
 
@@ -35,31 +35,33 @@ class Placer:
 
     def __init__(self) -> None:
         self._lifetimes = Lifetimes()
-        self._survey = Survey()
+        self._sampler = AgeSampler()
 
     def place(
-        self, fleet: Fleet, job: Job, now: float, allowed: Collection[str] | None = None
-    ) -> Spot | None:
-        """The best spot on the allowed nodes; None only if none of them has a free set."""
-        tiers = fleet.index(job.size, allowed)
+        self, fleet: Fleet, workload: Workload, now: float, allowed: Collection[str] | None = None
+    ) -> HostSet | None:
+        """The best set on the allowed nodes; None only if none of them has a free set."""
+        tiers = fleet.index(workload.size, allowed)
         for position, (tier, hosts) in enumerate(tiers):
             if tier.idle:
                 if host := _idle_host(fleet, hosts, allowed):
-                    return Spot(host, host.board.choices(0, job.size)[0].mask)
+                    return HostSet(host, host.board.choices(0, workload.size)[0].mask)
             elif any(_among(hosts, allowed)):
                 used = [hosts for tier, hosts in tiers[position:] if not tier.idle]
-                return self._weigh(fleet, job, now, *_shortlist(used, allowed))
+                return self._weigh(fleet, workload, now, *_shortlist(used, allowed))
         return None
 
-    def grade(self, fleet: Fleet, job: Job, now: float, allowed: Collection[str]) -> dict[str, int]:
+    def grade(
+        self, fleet: Fleet, workload: Workload, now: float, allowed: Collection[str]
+    ) -> dict[str, int]:
         """A score up to TOP_GRADE for each allowed node that has a free set."""
-        best = self.place(fleet, job, now, allowed)
+        best = self.place(fleet, workload, now, allowed)
         if best is None:
             return {}
         grades: dict[str, int] = {}
         idle: dict[tuple[Tier, int], list[str]] = {}
         next_grade = TOP_GRADE - 1
-        for tier, hosts in fleet.index(job.size, allowed):
+        for tier, hosts in fleet.index(workload.size, allowed):
             names = [name for name in hosts if name in allowed]
             if tier.idle:
                 for name in names:
@@ -76,19 +78,19 @@ class Placer:
             )
         return grades | dict.fromkeys(winners, TOP_GRADE)
 
-    def learn(self, job: Job, lifetime: float) -> None:
+    def learn(self, workload: Workload, lifetime: float) -> None:
         """Hear how long a finished pod held its devices."""
-        self._lifetimes.learn(job, lifetime)
+        self._lifetimes.learn(workload, lifetime)
 
     def _weigh(
-        self, fleet: Fleet, job: Job, now: float, tightest: list[Host], others: list[Host]
-    ) -> Spot:
-        """The cheapest spot on these used hosts, of which the tightest offer the least damage."""
-        if (running := self._survey.step(fleet, now)) is not None:
+        self, fleet: Fleet, workload: Workload, now: float, tightest: list[Host], others: list[Host]
+    ) -> HostSet:
+        """The cheapest set on these used hosts, of which the tightest offer the least damage."""
+        if (running := self._sampler.step(fleet, now)) is not None:
             self._lifetimes.count_running(running)
         candidates = [(host, self._outlook(host, now)) for host in tightest]
         # Least damage packs a burst perfectly whatever its order, and nothing else does.
-        least_damage = _burst_waits(fleet, job) or any(
+        least_damage = _burst_waits(fleet, workload) or any(
             now - outlook.newest < _BURST for _, outlook in candidates
         )
         if not least_damage:
@@ -96,15 +98,15 @@ class Placer:
             if least_damage := _alike(outlook for _, outlook in candidates):
                 del candidates[len(tightest) :]
 
-        appraiser = Appraiser(job, self._lifetimes.curve(job, 0.0), now)
+        appraiser = Appraiser(workload, self._lifetimes.curve(workload, 0.0), now)
         priced = [(appraiser.node_cost(*each), *each) for each in candidates]
-        lowest, best = float("inf"), Spot(tightest[0], 0)
+        lowest, best = float("inf"), HostSet(tightest[0], 0)
         for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
             if node_cost >= lowest:
                 break
             set_cost, mask = appraiser.best_set(host, outlook, least_damage=least_damage)
             if node_cost + set_cost < lowest:
-                lowest, best = node_cost + set_cost, Spot(host, mask)
+                lowest, best = node_cost + set_cost, HostSet(host, mask)
         return best
 
     def _outlook(self, host: Host, now: float) -> Outlook:
@@ -152,10 +154,10 @@ def _idle_host(
     return None if name is None else hosts[name]
 
 
-def _burst_waits(fleet: Fleet, job: Job) -> bool:
+def _burst_waits(fleet: Fleet, workload: Workload) -> bool:
     """Whether a larger pod that fits is queued too, and could lose its set to this one."""
     return any(
-        pods and size > job.size and fleet.fits(size) for size, pods in fleet.waiting.items()
+        pods and size > workload.size and fleet.fits(size) for size, pods in fleet.waiting.items()
     )
 
 

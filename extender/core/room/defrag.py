@@ -12,8 +12,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host
-from extender.core.room.clearing import FREE, Clearing, Price, clearings
-from extender.core.room.sites import Allowance, Resident, Site, drawn_by, overdrawn
+from extender.core.room.candidates import FREE, Candidate, Price, candidates_on
+from extender.core.room.node_view import Allowance, NodeView, RunningPod, drawn_by, overdrawn
 
 COOLDOWN = 3600.0
 """How long a pod that was moved stays put, by default."""
@@ -28,7 +28,7 @@ class Wish(NamedTuple):
 
 
 class Move(NamedTuple):
-    resident: Resident
+    running: RunningPod
     node: str
     mask: int
 
@@ -74,14 +74,14 @@ class Rules:
 
 
 def plan_moves(
-    sites: Iterable[Site],
+    views: Iterable[NodeView],
     wishes: Iterable[Wish],
     now: float,
     most_moves: int,
     allowance: Allowance | None = None,
     rules: Rules | None = None,
 ) -> Plan:
-    planner = _Planner(sites, now, allowance or {}, rules or Rules())
+    planner = _Planner(views, now, allowance or {}, rules or Rules())
     plan = Plan()
     hopeless: dict[Hashable, Obstacle] = {}
     for wish in wishes:
@@ -98,18 +98,18 @@ def plan_moves(
 
 class _Planner:
     def __init__(
-        self, sites: Iterable[Site], now: float, allowance: Allowance, rules: Rules
+        self, views: Iterable[NodeView], now: float, allowance: Allowance, rules: Rules
     ) -> None:
         self._now, self._rules = now, rules
         self._allowance = Counter(allowance)
-        self._sites = {site.name: site for site in sites}
+        self._views = {view.name: view for view in views}
         self._fleet = Fleet()
         self._spare = 0  # Free devices in the whole fleet.
-        self._queues: dict[int, list[Clearing]] = {}  # A heap for each size.
+        self._queues: dict[int, list[Candidate]] = {}  # A heap for each size.
         self._joining: defaultdict[str, list[str]] = defaultdict(list)
         self._parting: defaultdict[str, list[str]] = defaultdict(list)
-        for site in self._sites.values():
-            self._occupy(site.name, site.busy | rules.held_against(None, site.name))
+        for view in self._views.values():
+            self._occupy(view.name, view.busy | rules.held_against(None, view.name))
 
     def free(self, wish: Wish, most_moves: int) -> Freed | Obstacle:
         if spot := self._find(wish.key, wish.size):
@@ -117,76 +117,76 @@ class _Planner:
         queue, unsuitable = self._queue(wish.size), []
         outcome: Freed | Obstacle = Obstacle.IMMOVABLE
         while queue and not isinstance(outcome, Freed):
-            clearing = heapq.heappop(queue)
-            if not self._is_current(clearing):
+            candidate = heapq.heappop(queue)
+            if not self._is_current(candidate):
                 continue
-            if not self._suits(wish, clearing):
-                unsuitable.append(clearing)
-            elif overdrawn(self._allowance, clearing.blockers):
+            if not self._suits(wish, candidate):
+                unsuitable.append(candidate)
+            elif overdrawn(self._allowance, candidate.blockers):
                 outcome = Obstacle.BUDGET
-            elif (moves := self._rehouse(clearing)) is None:
+            elif (moves := self._rehouse(candidate)) is None:
                 outcome = Obstacle.NO_LANDING if outcome is Obstacle.IMMOVABLE else outcome
             elif len(moves) > most_moves:
-                unsuitable.append(clearing)
+                unsuitable.append(candidate)
                 outcome = Obstacle.LIMIT
                 break
-            elif self._has_room(wish, clearing, moves):
-                outcome = self._commit(Freed(wish, clearing.node, clearing.mask, moves))
+            elif self._has_room(wish, candidate, moves):
+                outcome = self._commit(Freed(wish, candidate.node, candidate.mask, moves))
             else:
-                unsuitable.append(clearing)
-        for clearing in unsuitable:
-            heapq.heappush(queue, clearing)
+                unsuitable.append(candidate)
+        for candidate in unsuitable:
+            heapq.heappush(queue, candidate)
         return outcome
 
-    def _queue(self, size: int) -> list[Clearing]:
+    def _queue(self, size: int) -> list[Candidate]:
         if size not in self._queues:
-            self._queues[size] = self._candidates(self._sites.values(), size)
+            self._queues[size] = self._candidates(self._views.values(), size)
             heapq.heapify(self._queues[size])
         return self._queues[size]
 
-    def _candidates(self, sites: Iterable[Site], size: int) -> list[Clearing]:
+    def _candidates(self, views: Iterable[NodeView], size: int) -> list[Candidate]:
         can_land = {each for each in range(1, size) if self._fleet.fits(each)}
 
-        def price(resident: Resident) -> Price | None:
-            if resident.leaving:
+        def price(running: RunningPod) -> Price | None:
+            if running.leaving:
                 return FREE
-            if not resident.movable or resident.in_gang or resident.job.size not in can_land:
+            if not running.movable or running.in_gang or running.workload.size not in can_land:
                 return None
-            return Price(FREE.rank, 1, resident.job.size * max(0.0, self._now - resident.since))
+            return Price(FREE.rank, 1, running.workload.size * max(0.0, self._now - running.since))
 
-        return [clearing for site in sites for clearing in clearings(site, size, price)]
+        return [candidate for view in views for candidate in candidates_on(view, size, price)]
 
-    def _is_current(self, clearing: Clearing) -> bool:
-        site = self._sites[clearing.node]
-        return not clearing.mask & site.barred and all(
-            each in site.residents for each in clearing.blockers
+    def _is_current(self, candidate: Candidate) -> bool:
+        view = self._views[candidate.node]
+        return not candidate.mask & view.barred and all(
+            each in view.residents for each in candidate.blockers
         )
 
-    def _suits(self, wish: Wish, clearing: Clearing) -> bool:
+    def _suits(self, wish: Wish, candidate: Candidate) -> bool:
         nodes = self._rules.nodes_for(wish.key)
-        held = self._rules.held_against(wish.key, clearing.node)
-        return (nodes is None or clearing.node in nodes) and not clearing.mask & held
+        held = self._rules.held_against(wish.key, candidate.node)
+        return (nodes is None or candidate.node in nodes) and not candidate.mask & held
 
-    def _has_room(self, wish: Wish, clearing: Clearing, moves: Sequence[Move]) -> bool:
-        node = clearing.node
-        joining = [move.resident.key for move in moves if move.node == node]
-        parting = [each.key for each in clearing.blockers]
+    def _has_room(self, wish: Wish, candidate: Candidate, moves: Sequence[Move]) -> bool:
+        node = candidate.node
+        joining = [move.running.key for move in moves if move.node == node]
+        parting = [each.key for each in candidate.blockers]
         return self._rules.has_room(
             wish.key, node, self._joining[node] + joining, self._parting[node] + parting
         )
 
-    def _rehouse(self, clearing: Clearing) -> tuple[Move, ...] | None:
+    def _rehouse(self, candidate: Candidate) -> tuple[Move, ...] | None:
         """Seat the pods in the way, largest first, on trial."""
-        movers = sorted(clearing.victims, key=lambda each: -each.job.size)
+        movers = sorted(candidate.victims, key=lambda each: -each.workload.size)
         hosts = self._fleet.hosts
-        unused = (clearing.mask & ~hosts[clearing.node].busy).bit_count()
-        if sum(each.job.size for each in movers) > self._spare - unused:
+        unused = (candidate.mask & ~hosts[candidate.node].busy).bit_count()
+        if sum(each.workload.size for each in movers) > self._spare - unused:
             return None
-        before = {clearing.node: hosts[clearing.node].busy}
-        self._occupy(clearing.node, before[clearing.node] | clearing.mask)
+        before = {candidate.node: hosts[candidate.node].busy}
+        self._occupy(candidate.node, before[candidate.node] | candidate.mask)
         moves = []
         for mover in movers:
-            if (spot := self._find(mover.key, mover.job.size)) is None:
+            if (spot := self._find(mover.key, mover.workload.size)) is None:
                 break
             node, mask = spot
             before.setdefault(node, hosts[node].busy)
@@ -208,29 +208,29 @@ class _Planner:
         return None
 
     def _commit(self, freed: Freed) -> Freed:
-        movers = [move.resident for move in freed.moves]
+        movers = [move.running for move in freed.moves]
         self._allowance -= drawn_by(movers)
         self._parting[freed.node] += [each.key for each in movers]
-        site = self._sites[freed.node]
+        view = self._views[freed.node]
         # A mover's other devices stay busy, and serve a later wish without a second move.
         residents = (
-            each._replace(leaving=each.leaving or each in movers) for each in site.residents
+            each._replace(leaving=each.leaving or each in movers) for each in view.residents
         )
-        self._sites[freed.node] = site._replace(residents=tuple(residents))
+        self._views[freed.node] = view._replace(residents=tuple(residents))
         self._promise(freed.wish.key, freed.node, freed.mask)
         for move in freed.moves:
-            self._promise(move.resident.key, move.node, move.mask)
+            self._promise(move.running.key, move.node, move.mask)
         return freed
 
     def _promise(self, key: str, node: str, mask: int) -> None:
         self._joining[node].append(key)
-        self._sites[node] = self._sites[node].without(mask)
+        self._views[node] = self._views[node].without(mask)
         self._occupy(node, self._fleet.hosts[node].busy | mask)
         for size, queue in self._queues.items():
-            for clearing in self._candidates([self._sites[node]], size):
-                heapq.heappush(queue, clearing)
+            for candidate in self._candidates([self._views[node]], size):
+                heapq.heappush(queue, candidate)
 
     def _occupy(self, node: str, busy: int) -> None:
-        board, old = self._sites[node].board, self._fleet.hosts.get(node)
+        board, old = self._views[node].board, self._fleet.hosts.get(node)
         self._spare += (old.busy.bit_count() if old else board.width) - busy.bit_count()
         self._fleet.put(Host(node, board, busy))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from extender.core.account import Account
-from extender.fabrics.composable.verdicts import ORPHAN_TERM
+from extender.core.node_info import NodeInfo
+from extender.fabrics.composable.device_health import ORPHAN_TERM
 from extender.records.base import Json, read_version
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 MODEL_LABEL = "fabricfit.io/composable-model"
 
@@ -23,9 +23,9 @@ class Growable(NamedTuple):
 
 
 class Hosts:
-    """Observes the node feed, so that a new GPU is judged before any request can see it."""
+    """Handles node events, so that a new GPU is judged before any request can see it."""
 
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self.on_change: Callable[[str], None] = lambda node: None
         self.growable: dict[str, Growable] = {}
         self.arrivals: TTLCache[str, set[str]] = TTLCache(1 << 14, ORPHAN_TERM, extender.clock)
@@ -40,15 +40,17 @@ class Hosts:
         machine = self._machines.get(node)
         return f"node {node} (machine {machine})" if machine else f"node {node}"
 
-    def _observe(self, name: str, before: Account | None, obj: Json | None) -> None:
+    def _observe(self, name: str, before: NodeInfo | None, obj: Json | None) -> None:
         if obj is None:
             for table in (self.growable, self.arrivals, self._machines, self._familiar):
                 table.pop(name, None)
             return
         self.watching_since = self.watching_since or self._clock()
-        if read_version(obj["metadata"]) == self._ledger.nodes[name].version:  # Replies can lag.
+        if (
+            read_version(obj["metadata"]) == self._ledger.nodes[name].resource_version
+        ):  # Replies can lag.
             self._note(name, obj)
-        after = self._ledger.accounts.get(name)
+        after = self._ledger.node_infos.get(name)
         if before and after and before.layout is not after.layout and before.node.layout:
             self._compare(before, after)
         self.on_change(name)
@@ -66,7 +68,7 @@ class Hosts:
         elif machine := (metadata.get("annotations") or {}).get(_MACHINE):
             self._machines[name] = machine
 
-    def _compare(self, before: Account, after: Account) -> None:
+    def _compare(self, before: NodeInfo, after: NodeInfo) -> None:
         name = after.node.name
         had, has = ({device.id for device in each.layout.devices} for each in (before, after))
         restricted = {device for each in before.restrictions for device, _ in each.withheld}

@@ -15,7 +15,7 @@ from extender.kube.errors import ApiError
 from extender.kube.watch import Watcher
 from extender.records.base import Json
 from extender.runtime.loops import Backoff, Clock
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Shelf(Generic[ItemT]):
 
 
 class Inventory:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self.on_change: Callable[[str], None] = lambda node: None
         """Called with a node's name, in the same step as the change."""
         self.resources = Shelf(Resource.read, self._changed, extender.clock)

@@ -2,16 +2,16 @@
 
 from functools import partial
 
-from extender.fabrics.marks import lift_restrictions
-from extender.fabrics.nvlink.closing import SOURCE
 from extender.fabrics.nvlink.fabric import NvlinkFabric
+from extender.fabrics.nvlink.restrictions import SOURCE
 from extender.fabrics.nvlink.settings import NvlinkSettings
+from extender.fabrics.restrictions import lift_restrictions
 from extender.runtime.errors import UserError
 from extender.scheduler.gangs.coordinator import Coordinator
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
-def attach(extender: Extender, settings: NvlinkSettings) -> None:
+def attach(extender: Context, settings: NvlinkSettings) -> None:
     if settings.url is None:
         # A node in a gang's partition has the gang as its source, and stays closed.
         extender.duties.append(partial(lift_restrictions, extender.ledger, SOURCE))

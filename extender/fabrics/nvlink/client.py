@@ -20,7 +20,7 @@ from extender.runtime.errors import UserError, clipped, describe
 from extender.runtime.files import read_bytes
 from extender.runtime.loops import Transient
 from extender.scheduler.leadership import NOT_LEADING
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 RowT = TypeVar("RowT", bound=Row)
 Query = Mapping[str, str | int | Sequence[str]]
@@ -48,7 +48,7 @@ class ControllerError(Transient):
 class Controller:
     """Every failure is a ControllerError, and no request is retried."""
 
-    def __init__(self, extender: Extender, settings: NvlinkSettings, requests: Counter) -> None:
+    def __init__(self, extender: Context, settings: NvlinkSettings, requests: Counter) -> None:
         self._extender, self._settings, self._requests = extender, settings, requests
         self._trust = _trust(settings)
         self._http: httpx.AsyncClient | None = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from extender.core.gangs.roll import Roll
+from extender.core.gangs.members import GangMembers
 from extender.scheduler.attempts import Attempt
 from extender.scheduler.gangs.sharing import Sharing
 
@@ -29,7 +29,7 @@ PLANNING = Wait(State.STARTING, "is being planned")
 
 @dataclass(slots=True)
 class Case:
-    roll: Roll
+    roll: GangMembers
     opened: float
     sharing: Sharing
     wait: Wait = PLANNING

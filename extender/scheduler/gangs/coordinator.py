@@ -21,9 +21,9 @@ from extender.core.gangs.holds import (
     holds_by_gang,
     stage,
 )
+from extender.core.gangs.members import GangMembers, gang_members
 from extender.core.gangs.packing import Plan
-from extender.core.gangs.roll import Roll, take_roll
-from extender.core.marks import is_pod_key
+from extender.core.holds import is_pod_key
 from extender.core.pod import Pod
 from extender.core.refusal import Cause, Refusal
 from extender.kube.errors import ApiError
@@ -38,7 +38,7 @@ from extender.scheduler.gangs.sharing import Sharing
 from extender.scheduler.gangs.starting import Starter
 from extender.scheduler.gangs.telling import Teller
 from extender.scheduler.gangs.unsticking import Unsticker
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ _REST = 0.2  # After a plan has failed, so that a busy fleet is not replanned at
 class Coordinator:
     """It is also the extender's gang gate."""
 
-    def __init__(self, extender: Extender, settings: GangSettings) -> None:
+    def __init__(self, extender: Context, settings: GangSettings) -> None:
         self.planner = Planner(extender, NoFabric())
         self._extender, self._ledger, self._settings = extender, extender.ledger, settings
         self._cases: dict[str, Case] = {}
@@ -81,10 +81,10 @@ class Coordinator:
         """At once, since the next member's filter call can come before the next pass."""
         offer, key = self.planner.offer(case, pod), case.roll.key
         lost = offer is not None and any(
-            gang_of(hold) and account.node.name not in offer
-            for account, hold in self._ledger.holds_for(pod.uid)
+            gang_of(hold) and info.node.name not in offer
+            for info, hold in self._ledger.holds_for(pod.uid)
         )
-        if lost and self._ledger.claims.keys().isdisjoint(self._ledger.gangs.get(key, ())):
+        if lost and self._ledger.allocations.keys().isdisjoint(self._ledger.gangs.get(key, ())):
             self._replans.inc()
             drop_holds(self._ledger, self._holds_of(key))
 
@@ -121,13 +121,15 @@ class Coordinator:
             self._holds, self._holds_revision = holds_by_gang(self._ledger), self._ledger.revision
         return self._holds.get(key, [])
 
-    def _roll(self, key: str) -> tuple[Roll, str | None]:
+    def _roll(self, key: str) -> tuple[GangMembers, str | None]:
         """The gang as it is now, and what is wrong with its size."""
         pods = self._ledger.gangs.get(key, {}).values()
         size = gang_size(key, pods, self._pod_groups)
         ours = {pod.uid for pod in pods if self._extender.is_ours(pod)}
         known, problem = (size, None) if isinstance(size, int) else (0, size)
-        return take_roll(self._ledger, key, known, ours, self._departures.succeeded(key)), problem
+        return gang_members(
+            self._ledger, key, known, ours, self._departures.succeeded(key)
+        ), problem
 
     def _tend(self, key: str, *, may_look_up: bool) -> Sequence[str]:
         """Take a gang as far as it can go now. Returns any nodes that must be read first."""
@@ -215,7 +217,7 @@ class Coordinator:
             self._is_being_prepared(case, self._holds_of(roll.key))
         return ()
 
-    def _give_up(self, roll: Roll, holds: Sequence[GangHold]) -> None:
+    def _give_up(self, roll: GangMembers, holds: Sequence[GangHold]) -> None:
         """A gang that has started keeps its holds until they lapse: they may yet come clear."""
         if holds and not roll.started:
             self._replans.inc()

@@ -3,14 +3,14 @@
 from collections.abc import Collection
 
 from extender.core.gangs.holds import gang_hold
-from extender.core.marks import gang_key
+from extender.core.holds import gang_key
 from extender.core.pod import Pod
 from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
 class Departures:
-    def __init__(self, extender: Extender, settings: GangSettings) -> None:
+    def __init__(self, extender: Context, settings: GangSettings) -> None:
         self._extender, self._settings = extender, settings
         self._succeeded: dict[str, dict[str, Pod]] = {}  # By gang and UID.
         extender.pods.observers.append(self._observe)
@@ -33,19 +33,19 @@ class Departures:
     def _keep_set(self, gang: str, pod: Pod) -> None:
         """Before the ledger frees it, or a waiting pod would have it ahead of the replacement."""
         extender, ledger = self._extender, self._extender.ledger
-        account = ledger.accounts.get(pod.node or "")
-        mask = account.owners.get(pod.uid) if account else None
+        info = ledger.node_infos.get(pod.node or "")
+        mask = info.owners.get(pod.uid) if info else None
         others_run = any(
             other.node and other.size and not other.terminating and other.uid != pod.uid
             for other in ledger.gangs.get(gang, {}).values()
         )
-        if not (account and mask and others_run and extender.leadership.leads()):
+        if not (info and mask and others_run and extender.leadership.leads()):
             return
-        if mask & account.held or not extender.is_ours(pod):
+        if mask & info.on_hold or not extender.is_ours(pod):
             return  # If it is held, the pod is making room for somebody.
         deadline = extender.clock() + self._settings.replacement_timeout
-        hold = gang_hold(gang, gang_key(gang), account.layout.ids(mask), deadline)
-        ledger.mark(account.node.name, hold)
+        hold = gang_hold(gang, gang_key(gang), info.layout.ids(mask), deadline)
+        ledger.add_hold(info.node.name, hold)
 
     async def _forget_deleted(self) -> None:
         existing = self._extender.ledger.finished

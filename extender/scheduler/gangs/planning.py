@@ -3,21 +3,21 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from extender.core.account import Account
+from extender.core.allocate import avoided_nodes
 from extender.core.gangs.domains import Domain, Domains, link_of
-from extender.core.gangs.holds import GangHold, without_own_marks
+from extender.core.gangs.holds import GangHold, without_own_holds
+from extender.core.gangs.members import GangMembers
 from extender.core.gangs.packing import MayShare, Member, Plan, Seater
-from extender.core.gangs.roll import Roll
-from extender.core.marks import gang_key
+from extender.core.holds import gang_key
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.seating import shunned_by
 from extender.scheduler.gangs.cases import Case, State, Wait
 from extender.scheduler.gangs.fabric import Fabric, Scope
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
 class Planner:
-    def __init__(self, extender: Extender, fabric: Fabric) -> None:
+    def __init__(self, extender: Context, fabric: Fabric) -> None:
         self.fabric = fabric
         self._extender, self._ledger = extender, extender.ledger
         self._domains: dict[str, Domains] = {}
@@ -97,17 +97,21 @@ class Planner:
                     return False
         return seated >= roll.needed and (not roll.lone_leader or len(spare) >= roll.missing)
 
-    def would_fit_without(self, roll: Roll, other: Roll) -> bool:
+    def would_fit_without(self, roll: GangMembers, other: GangMembers) -> bool:
         """Whether a gang that has started could be completed if another were gone."""
         self.refresh()
         views = {
-            name: Account(
-                account.node,
-                {uid: claim for uid, claim in account.claims.items() if uid not in other.placed},
-                account.restrictions,
+            name: NodeInfo(
+                info.node,
+                {
+                    uid: allocation
+                    for uid, allocation in info.allocations.items()
+                    if uid not in other.placed
+                },
+                info.restrictions,
             )
             for name in other.placed.values()
-            if (account := self._ledger.accounts.get(name))
+            if (info := self._ledger.node_infos.get(name))
         }
         members = [Member(pod.uid, pod, None) for pod in roll.waiting[: roll.needed]]
         seater = Seater(self._ledger.placer, lambda *_: True, self._extender.clock())
@@ -140,7 +144,7 @@ class Planner:
             return
         if roll.lone_leader:
             members += [members[0]._replace(key=gang_key(roll.key))] * roll.missing
-        if shunned := shunned_by(self._ledger, members[0].pod):
+        if shunned := avoided_nodes(self._ledger, members[0].pod):
             offers = {id(member.allowed): member.allowed or () for member in members}
             welcoming = {key: set(offer) - shunned for key, offer in offers.items()}
             yield [member._replace(allowed=welcoming[id(member.allowed)]) for member in members]
@@ -148,33 +152,33 @@ class Planner:
         if len(members) > roll.needed and not roll.lone_leader:
             yield members[: roll.needed]
 
-    def _is_usable(self, roll: Roll, held: GangHold, scope: Scope | None) -> bool:
+    def _is_usable(self, roll: GangMembers, held: GangHold, scope: Scope | None) -> bool:
         if scope and held.node not in (scope.nodes or ()):
             return False
-        view = without_own_marks(self._ledger.accounts[held.node], roll.key)
-        taken = view.layout.mask(held.hold.devices) & view.held
+        view = without_own_holds(self._ledger.node_infos[held.node], roll.key)
+        taken = view.layout.mask(held.hold.devices) & view.on_hold
         return view.is_clear(held.hold.devices) and not (taken or view.node.cordoned)
 
-    def _domains_for(self, roll: Roll) -> Domains:
+    def _domains_for(self, roll: GangMembers) -> Domains:
         resource = roll.waiting[0].demand.resource
         if resource not in self._domains:
-            accounts = self._ledger.accounts.values()
-            self._domains[resource] = Domains(accounts, resource, self.fabric.island)
+            node_infos = self._ledger.node_infos.values()
+            self._domains[resource] = Domains(node_infos, resource, self.fabric.island)
         return self._domains[resource]
 
     def _open_domains(
-        self, roll: Roll, holds: Sequence[GangHold], scope: Scope | None
+        self, roll: GangMembers, holds: Sequence[GangHold], scope: Scope | None
     ) -> list[Domain]:
-        accounts = self._ledger.accounts
+        node_infos = self._ledger.node_infos
         if scope and scope.settled:
-            nodes = sorted(accounts.keys() & (scope.nodes or ()))
-            views = [without_own_marks(accounts[name], roll.key) for name in nodes]
+            nodes = sorted(node_infos.keys() & (scope.nodes or ()))
+            views = [without_own_holds(node_infos[name], roll.key) for name in nodes]
             return [Domain("its logical partition", views)]
-        own = {held.node: without_own_marks(accounts[held.node], roll.key) for held in holds}
+        own = {held.node: without_own_holds(node_infos[held.node], roll.key) for held in holds}
         within = (scope.nodes or ()) if scope else None
         return self._domains_for(roll).seen_by(own, roll.anchor, within)
 
-    def _what_is_offered(self, roll: Roll, plan: Plan) -> str:
+    def _what_is_offered(self, roll: GangMembers, plan: Plan) -> str:
         domains, room = self._domains_for(roll), len(plan.places)
         if roll.started:
             home = domains.of.get(roll.anchor or "")

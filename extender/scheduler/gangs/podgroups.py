@@ -11,7 +11,7 @@ from urllib.parse import quote
 from extender.kube.errors import ApiError
 from extender.records.gangs import SIZE
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 _SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 30.0
@@ -25,7 +25,7 @@ class _Reading:
 
 
 class PodGroups:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._readings: dict[str, _Reading] = {}
         extender.every(_SHORTEST_PAUSE, self._read_due, on_change=0.05)

@@ -3,11 +3,11 @@
 from extender.core.pod import Pod
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
 class Pointer:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender, self._ledger = extender, extender.ledger
         self._to_point: dict[str, str] = {}  # UID to node.
         extender.every(1.0, self._point_all, on_change=0.01)
@@ -36,7 +36,7 @@ class Pointer:
     async def _nominate(self, entry: tuple[str, str]) -> None:
         uid, node = entry
         pod = self._ledger.pending.get(uid)
-        if pod is None or uid in self._ledger.claims:
+        if pod is None or uid in self._ledger.allocations:
             return
         try:
             # With no version as a precondition, since the waker touches the pod at the same moment.

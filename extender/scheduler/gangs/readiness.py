@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from extender.core.gangs.roll import Roll
+from extender.core.gangs.members import GangMembers
 from extender.core.pod import Pod
 from extender.records.gangs import BAD_SIZE, COSCHEDULING, LEADER_WORKER_SET, SIZE_KEYS
 from extender.scheduler.gangs.cases import State, Wait
@@ -29,7 +29,7 @@ def gang_size(key: str, pods: Collection[Pod], pod_groups: PodGroups) -> int | s
     return f"has no size; set {SIZE_KEYS[sources[0]]} on its pods" if sources else None
 
 
-def why_invalid(roll: Roll, largest: int) -> Wait | None:
+def why_invalid(roll: GangMembers, largest: int) -> Wait | None:
     if roll.size > largest:
         text = f"has {roll.size} pods, but the limit is {largest}; split it or raise gangs.max_size"
         return Wait(State.INVALID, text)
@@ -44,7 +44,7 @@ def why_invalid(roll: Roll, largest: int) -> Wait | None:
     return None
 
 
-def why_incomplete(roll: Roll) -> Wait | None:
+def why_incomplete(roll: GangMembers) -> Wait | None:
     """A gang that has started has existed, so a replacement need not wait for other ones."""
     if not roll.missing or (roll.started and not only_leader_runs(roll)):
         return None
@@ -54,6 +54,6 @@ def why_incomplete(roll: Roll) -> Wait | None:
     return Wait(State.INCOMPLETE, text)
 
 
-def only_leader_runs(roll: Roll) -> bool:
+def only_leader_runs(roll: GangMembers) -> bool:
     gangs = [pod.gang for pod in roll.present if pod.uid in roll.placed]
     return bool(gangs) and all(g and g.leader and g.source == LEADER_WORKER_SET for g in gangs)

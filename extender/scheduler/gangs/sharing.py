@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 
 from extender.core.pod import Pod
 from extender.kube.api import Api, node_path, pod_path
-from extender.records.footprints import (
+from extender.records.constraints import (
     Amounts,
-    Footprint,
+    PodConstraints,
     read_amounts,
-    read_footprint,
+    read_constraints,
     read_requests,
     total,
 )
@@ -27,7 +27,7 @@ class Sharing:
     def __init__(self, api: Api) -> None:
         self.even_share = 0  # What the busiest node must take if the gang is spread evenly.
         self._api = api
-        self._footprints: dict[str, Footprint] = {}
+        self._footprints: dict[str, PodConstraints] = {}
         self._spare: dict[str, tuple[float, Amounts]] = {}
 
     def forget_old(self, now: float) -> None:
@@ -60,7 +60,7 @@ class Sharing:
     async def look_up(self, pods: Iterable[Pod], nodes: Iterable[str], now: float) -> None:
         async def read_pod(pod: Pod) -> None:
             if obj := await self._api.find(pod_path(pod.namespace, pod.name)):
-                self._footprints[pod.uid] = read_footprint(obj)
+                self._footprints[pod.uid] = read_constraints(obj)
 
         async def read_node(name: str) -> None:
             node = await self._api.find(node_path(name)) or {}

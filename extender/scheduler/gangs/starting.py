@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from extender.core.gangs.holds import GangHold, drop_holds, is_stored
-from extender.core.marks import is_pod_key
+from extender.core.holds import is_pod_key
 from extender.core.pod import Pod
 from extender.scheduler.gangs.cases import Case, State, Wait
 from extender.scheduler.gangs.pointing import Pointer
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.gangs.telling import Teller
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 _FRESH = 3.0  # An older offer may name a node that the scheduler would no longer pass.
 _PATIENCE = 15.0  # Longer than the scheduler's longest backoff.
@@ -18,7 +18,7 @@ _STARTING = Wait(State.STARTING, "has room and is about to start")
 
 
 class Starter:
-    def __init__(self, extender: Extender, settings: GangSettings, teller: Teller) -> None:
+    def __init__(self, extender: Context, settings: GangSettings, teller: Teller) -> None:
         self._extender, self._settings, self._teller = extender, settings, teller
         self._ledger, self._pointer = extender.ledger, Pointer(extender)
         self._started = extender.metrics.counter("gang_starts", "Plans opened to their members")
@@ -29,7 +29,7 @@ class Starter:
         now, timeout = self._extender.clock(), self._settings.hold_timeout
         for held in holds:
             if held.is_staged and held.hold.deadline - now < timeout / 2:
-                self._ledger.mark(held.node, replace(held.hold, deadline=now + timeout))
+                self._ledger.add_hold(held.node, replace(held.hold, deadline=now + timeout))
 
     def start(self, case: Case, holds: Sequence[GangHold]) -> None:
         case.wait = _STARTING
@@ -62,8 +62,8 @@ class Starter:
         settings, now = self._settings, self._extender.clock()
         for held in staged:
             timeout = settings.hold_timeout if is_pod_key(held.key) else settings.worker_timeout
-            self._ledger.unmark(*held)
-            self._ledger.mark(held.node, held.opened(now + timeout))
+            self._ledger.remove_hold(*held)
+            self._ledger.add_hold(held.node, held.opened(now + timeout))
         case.asked_at = None
         self._started.inc()
         domain = self._ledger.nodes[staged[0].node].domain

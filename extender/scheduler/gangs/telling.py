@@ -8,7 +8,7 @@ from extender.core.pod import Pod
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
 from extender.scheduler.gangs.cases import Case, State, Wait, sentence
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 _SETTLING = 0.5  # A reason that lasts no longer than this is not worth telling.
 _SPACING = 5.0  # Between two tellings to one gang.
@@ -29,7 +29,7 @@ class _Told:
 
 
 class Teller:
-    def __init__(self, extender: Extender, cases: Mapping[str, Case]) -> None:
+    def __init__(self, extender: Context, cases: Mapping[str, Case]) -> None:
         self._extender, self._cases = extender, cases
         self._told: dict[str, _Told] = {}
         self._to_touch: dict[str, Pod] = {}
@@ -74,7 +74,7 @@ class Teller:
     async def _touch(self, pod: Pod) -> None:
         ledger = self._extender.ledger
         try:
-            if pod.uid in ledger.pending and pod.uid not in ledger.claims:
+            if pod.uid in ledger.pending and pod.uid not in ledger.allocations:
                 await self._extender.touch(pod)
         except ApiError as error:
             if not error.is_about_the_object:

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from extender.core.gangs.roll import Roll
+from extender.core.gangs.members import GangMembers
 from extender.core.units import format_duration
 from extender.runtime.loops import for_each
 from extender.scheduler.gangs.cases import Case, State
 from extender.scheduler.gangs.planning import Planner
 from extender.scheduler.gangs.readiness import only_leader_runs
 from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
 class Unsticker:
@@ -17,7 +17,7 @@ class Unsticker:
 
     def __init__(
         self,
-        extender: Extender,
+        extender: Context,
         settings: GangSettings,
         cases: Mapping[str, Case],
         planner: Planner,
@@ -45,7 +45,7 @@ class Unsticker:
                 await self._evict(case.roll, why)
                 return
 
-    def _why(self, roll: Roll, ahead: Sequence[Case]) -> str | None:
+    def _why(self, roll: GangMembers, ahead: Sequence[Case]) -> str | None:
         if _never_whole(roll):
             return "could start only in part"
         for other in ahead:
@@ -53,14 +53,14 @@ class Unsticker:
                 return f"is short of a member and has the GPUs that gang {other.roll.key} lacks"
         return None
 
-    async def _evict(self, roll: Roll, why: str) -> None:
+    async def _evict(self, roll: GangMembers, why: str) -> None:
         waited = format_duration(self._timeout)
         message = f"Evicted after {waited} because gang {roll.key} {why}; it will start afresh"
         running = [pod for pod in roll.present if pod.uid in roll.placed]
         await for_each(running, lambda pod: self._extender.evict(pod, "gang", message))
 
 
-def _never_whole(roll: Roll) -> bool:
+def _never_whole(roll: GangMembers) -> bool:
     """A member that is older than the gang's start is no replacement."""
     began = min((pod.bound_at for pod in roll.present if pod.size and pod.bound_at), default=0.0)
     older = sum(pod.created <= began for pod in roll.waiting)

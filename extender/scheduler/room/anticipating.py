@@ -9,12 +9,12 @@ from itertools import islice
 
 from cachetools import TTLCache
 
-from extender.core.account import Account
+from extender.core.allocate import Placement
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.room.clearing import Clearing
+from extender.core.room.candidates import Candidate
+from extender.core.room.node_view import Why
 from extender.core.room.outlook import coming_set, last_chance
-from extender.core.room.sites import Why
-from extender.core.seating import Seat
 from extender.scheduler.room.searching import Search, in_queue_order
 from extender.scheduler.room.state import PREEMPTION_TERM, Room
 from extender.scheduler.room.wants import Want
@@ -30,18 +30,18 @@ class Anticipator:
             1 << 14, 2 * room.settings.patience, room.clock
         )
 
-    def protect(self, pod: Pod, seat: Seat, offered: Collection[str]) -> bool:
+    def protect(self, pod: Pod, seat: Placement, offered: Collection[str]) -> bool:
         """Hold what this seat would spoil. True if the pod must now be seated afresh."""
-        room, account = self._room, self._ledger.accounts[seat.node]
+        room, info = self._room, self._ledger.node_infos[seat.node]
         if not room.wants.by_uid:
             return False
         # A pod that had to wait is now offered a seat that somebody has just left.
         draining = pod.unschedulable is not None
-        if not draining and room.departures.since.keys().isdisjoint(account.claims):
+        if not draining and room.departures.since.keys().isdisjoint(info.allocations):
             return False
         sizes = self._ledger.fleets[pod.demand.resource].waiting
         for size in sorted((each for each in sizes if each > pod.size), reverse=True):
-            if size not in account.host.board.sizes or self._is_plentiful(pod, size):
+            if size not in info.host.board.sizes or self._is_plentiful(pod, size):
                 continue
             want = self._first(size, pod, seat.node)
             if want and self._protect_for(want, pod, seat, offered, draining=draining):
@@ -57,9 +57,11 @@ class Anticipator:
         for want in in_queue_order(it for it in room.wants.by_uid.values() if it.pod.size > 1):
             if self._is_unserved(want, now) and await search.best(want, nodes, None):
                 await room.surveyor.survey(want)
-                clearing = await search.best(want, nodes, None)
-                if clearing and self._is_unserved(want, now):
-                    room.hold(want.pod, clearing, Why.LOOK_AHEAD, room.due(clearing), _TERMINATING)
+                candidate = await search.best(want, nodes, None)
+                if candidate and self._is_unserved(want, now):
+                    room.hold(
+                        want.pod, candidate, Why.LOOK_AHEAD, room.due(candidate), _TERMINATING
+                    )
 
     async def adopt_nominees(self) -> None:
         """Hold a set for a pod that the scheduler nominated with no word to us."""
@@ -69,17 +71,17 @@ class Anticipator:
             pod, node = want.pod, want.pod.nominated or ""
             if not (self._is_unserved(want, now) and room.wants.may_use(want, node)):
                 continue
-            clearing = coming_set(room.site(self._ledger.accounts[node], pod), pod.size)
+            candidate = coming_set(room.view(self._ledger.node_infos[node], pod), pod.size)
             reason = "it is nominated for the node"
-            if clearing and clearing.blockers:
-                room.hold(pod, clearing, Why.PREEMPTION, now + PREEMPTION_TERM, reason)
+            if candidate and candidate.blockers:
+                room.hold(pod, candidate, Why.PREEMPTION, now + PREEMPTION_TERM, reason)
 
-    def _exposed_set(self, account: Account, pod: Pod) -> Clearing | None:
+    def _exposed_set(self, info: NodeInfo, pod: Pod) -> Candidate | None:
         """A coming set that can be entered piecemeal, unlike one that comes clear at once."""
-        clearing = coming_set(self._room.site(account, pod), pod.size)
-        if clearing is None or not clearing.blockers:
+        candidate = coming_set(self._room.view(info, pod), pod.size)
+        if candidate is None or not candidate.blockers:
             return None
-        return clearing if clearing.mask & ~clearing.blockers[0].mask else None
+        return candidate if candidate.mask & ~candidate.blockers[0].mask else None
 
     def _is_unserved(self, want: Want, now: float) -> bool:
         room = self._room
@@ -114,32 +116,32 @@ class Anticipator:
         )
 
     def _protect_for(
-        self, want: Want, small: Pod, seat: Seat, offered: Collection[str], *, draining: bool
+        self, want: Want, small: Pod, seat: Placement, offered: Collection[str], *, draining: bool
     ) -> bool:
-        room, pod, account = self._room, want.pod, self._ledger.accounts[seat.node]
-        site, taken = room.site(account, pod), account.layout.mask(seat.devices)
-        if coming := coming_set(site, pod.size):
+        room, pod, info = self._room, want.pod, self._ledger.node_infos[seat.node]
+        view, taken = room.view(info, pod), info.layout.mask(seat.devices)
+        if coming := coming_set(view, pod.size):
             if not coming.mask & taken:
                 return False
             # Another set will do as well as making the small pod wait.
-            other = coming_set(site.without(taken), pod.size)
-            if other and not self._has_other_seat(small, account, coming.mask, offered):
+            other = coming_set(view.without(taken), pod.size)
+            if other and not self._has_other_seat(small, info, coming.mask, offered):
                 coming = other
             reason = _TERMINATING if coming.blockers else "a smaller pod was about to take them"
             room.hold(pod, coming, Why.LOOK_AHEAD, room.due(coming), reason)
             return True
         if not draining or want.gambled or self._gambles.get(seat.node) in self._ledger.pending:
             return False
-        if prospect := last_chance(site, pod.size, want.since, taken):
+        if prospect := last_chance(view, pod.size, want.since, taken):
             want.gambled, self._gambles[seat.node] = True, pod.uid
             reason = "they are draining, and smaller pods have entered the node's other sets"
             room.hold(pod, prospect, Why.LOOK_AHEAD, room.clock() + room.settings.patience, reason)
         return prospect is not None
 
     def _has_other_seat(
-        self, small: Pod, account: Account, spoiled: int, offered: Collection[str]
+        self, small: Pod, info: NodeInfo, spoiled: int, offered: Collection[str]
     ) -> bool:
-        host = account.host
+        host = info.host
         if host.board.fits(host.busy | spoiled, small.size):
             return True
         tiers = self._ledger.fleets[small.demand.resource].tiers(small.size, offered)

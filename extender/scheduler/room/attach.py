@@ -7,10 +7,10 @@ from extender.scheduler.room.reviewing import Reviewer
 from extender.scheduler.room.revising import Reviser
 from extender.scheduler.room.settings import RoomSettings
 from extender.scheduler.room.state import Room
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 
-def attach(extender: Extender, settings: RoomSettings) -> None:
+def attach(extender: Context, settings: RoomSettings) -> None:
     room = Room(extender, settings)
     anticipator = Anticipator(room)
     preemptor = Preemptor(room) if settings.preemption else None

@@ -14,7 +14,7 @@ from extender.records.selector import Selector
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 
 
-class Budgets:
+class PodDisruptionBudgets:
     def __init__(self, objects: Iterable[Json] = ()) -> None:
         self.allowance: Counter[str] = Counter()
         self._selectors: defaultdict[str, list[tuple[str, Selector]]] = defaultdict(list)
@@ -29,7 +29,7 @@ class Budgets:
             self.allowance[name] = status.get("disruptionsAllowed", 0) if current else 0
 
     @classmethod
-    async def read(cls, api: Api) -> "Budgets":
+    async def read(cls, api: Api) -> "PodDisruptionBudgets":
         return cls([obj async for obj in api.items(_BUDGETS)])
 
     def covering(self, namespace: str, labels: Mapping[str, str]) -> tuple[str, ...]:

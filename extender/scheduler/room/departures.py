@@ -1,7 +1,7 @@
 """The pods that are on their way out, kept up per event so that none need be searched for."""
 
 from extender.core.pod import Pod
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 _TAKES_EFFECT = 15.0  # How long an eviction that was only asked for is believed in.
 
@@ -9,7 +9,7 @@ _TAKES_EFFECT = 15.0  # How long an eviction that was only asked for is believed
 class Departures:
     """When each bound pod began to leave, as far as this process knows."""
 
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender = extender
         self.since: dict[str, float] = {}
         self._unconfirmed: set[str] = set()
@@ -31,14 +31,17 @@ class Departures:
             del self.since[uid]
 
     def nodes(self) -> list[str]:
-        claims = self._extender.ledger.claims
-        return sorted({claims[uid].node for uid in self.since if uid in claims})
+        allocations = self._extender.ledger.allocations
+        return sorted({allocations[uid].node for uid in self.since if uid in allocations})
 
     def prune(self) -> None:
-        oldest, claims = self._extender.clock() - _TAKES_EFFECT, self._extender.ledger.claims
+        oldest, allocations = (
+            self._extender.clock() - _TAKES_EFFECT,
+            self._extender.ledger.allocations,
+        )
         for uid in [each for each in self._unconfirmed if self.since[each] < oldest]:
             self.retract(uid)
-        for uid in [each for each in self.since if each not in claims]:
+        for uid in [each for each in self.since if each not in allocations]:
             del self.since[uid]
             self._unconfirmed.discard(uid)
 

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from extender.core.account import Account
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.room.clearing import Clearing
+from extender.core.room.candidates import Candidate
+from extender.core.room.node_view import Why
 from extender.core.room.outlook import first_to_drain, may_hold
-from extender.core.room.sites import Why
 from extender.core.units import format_duration
 from extender.scheduler.room.searching import Search, in_queue_order
 from extender.scheduler.room.state import Room
@@ -25,12 +25,12 @@ class Guard:
         if not starving:
             return
         held, fleet = self._held(), Counter[str]()
-        for account in self._ledger.accounts.values():
-            fleet[account.layout.resource] += len(account.layout.devices)
+        for info in self._ledger.node_infos.values():
+            fleet[info.layout.resource] += len(info.layout.devices)
 
-        def plan(account: Account, pod: Pod) -> Clearing | None:
+        def plan(info: NodeInfo, pod: Pod) -> Candidate | None:
             # Two pods gain nothing by waiting for one set, whatever their priorities.
-            return first_to_drain(room.site(account, pod).without(account.held), pod.size, now)
+            return first_to_drain(room.view(info, pod).without(info.on_hold), pod.size, now)
 
         search = Search(room, plan)
         for want in in_queue_order(starving):
@@ -39,9 +39,9 @@ class Guard:
             if not may_hold(held[resource], size, fleet[resource], self._settings.starvation_share):
                 continue
             await room.surveyor.survey(want)
-            clearing = await search.best(want, self._ledger.accounts, None)
-            if clearing and room.wants.is_open(want, now) and not room.is_served(want.pod):
-                self._hold(want, clearing)
+            candidate = await search.best(want, self._ledger.node_infos, None)
+            if candidate and room.wants.is_open(want, now) and not room.is_served(want.pod):
+                self._hold(want, candidate)
                 held[resource] += size
 
     def _is_starving(self, want: Want, now: float) -> bool:
@@ -57,16 +57,16 @@ class Guard:
 
     def _held(self) -> Counter[str]:
         held = Counter[str]()
-        for account, hold in self._ledger.holds():
+        for info, hold in self._ledger.holds():
             if hold.why == Why.STARVATION:
-                held[account.layout.resource] += len(hold.devices)
+                held[info.layout.resource] += len(hold.devices)
         return held
 
-    def _hold(self, want: Want, clearing: Clearing) -> None:
+    def _hold(self, want: Want, candidate: Candidate) -> None:
         now = self._room.clock()
         # A hold that replaces a spoiled one keeps its deadline.
         if want.guarded_until <= now:
             want.guarded_until = now + self._settings.starvation_hold
         want.guards_at = now
         reason = f"it has waited {format_duration(now - want.pod.created)}, so they are to drain"
-        self._room.hold(want.pod, clearing, Why.STARVATION, want.guarded_until, reason)
+        self._room.hold(want.pod, candidate, Why.STARVATION, want.guarded_until, reason)

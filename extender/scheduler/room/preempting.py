@@ -5,16 +5,16 @@ from http import HTTPStatus
 
 from cachetools import TTLCache
 
-from extender.core.account import Account
 from extender.core.board import union
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.room.clearing import Clearing
-from extender.core.room.sites import Why, drawn_by
+from extender.core.room.candidates import Candidate
+from extender.core.room.node_view import Why, drawn_by
 from extender.core.room.victims import choose_victims, within
 from extender.kube.errors import ApiError
 from extender.scheduler.attempts import Attempt
-from extender.scheduler.keeping import store_marks
-from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.hold_store import store_holds
+from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.searching import Search, in_queue_order
 from extender.scheduler.room.state import PREEMPTION_TERM, Room
 from extender.scheduler.room.wants import Want
@@ -34,12 +34,12 @@ class Preemptor:
         self._room, self._extender, self._ledger = room, room.extender, room.ledger
         self._spared: TTLCache[str, bool] = TTLCache(1 << 14, _SPARED_FOR, room.clock)
 
-    def search(self, budgets: Budgets) -> Search:
+    def search(self, budgets: PodDisruptionBudgets) -> Search:
         consent, now = within(budgets.allowance), self._room.clock()
 
-        def plan(account: Account, pod: Pod) -> Clearing | None:
-            site = self._room.site(account, pod, budgets).without(self._untouchable(account, pod))
-            return choose_victims(site, pod.size, pod.priority, now, consent)
+        def plan(info: NodeInfo, pod: Pod) -> Candidate | None:
+            view = self._room.view(info, pod, budgets).without(self._untouchable(info, pod))
+            return choose_victims(view, pod.size, pod.priority, now, consent)
 
         return Search(self._room, plan)
 
@@ -53,7 +53,7 @@ class Preemptor:
     async def preempt(self) -> None:
         wants = self._contenders()
         while wants:
-            budgets = await Budgets.read(self._extender.api)
+            budgets = await PodDisruptionBudgets.read(self._extender.api)
             search, stale_at = self.search(budgets), self._room.clock() + _BUDGETS_KEEP
             while wants:
                 await self._serve(wants.pop(), search, budgets)
@@ -70,7 +70,9 @@ class Preemptor:
         ]
         if not wants:
             return []
-        lowest = min((claim.pod.priority for claim in self._ledger.claims.values()), default=0)
+        lowest = min(
+            (allocation.pod.priority for allocation in self._ledger.allocations.values()), default=0
+        )
         for want in wants:
             if want.pod.priority <= lowest:
                 want.preempts_at = now + _RETRY
@@ -87,30 +89,30 @@ class Preemptor:
         )
 
     def _scheduler_is_preempting(self, node: str) -> bool:
-        account = self._ledger.accounts.get(node)
-        return account is None or not self._room.departures.since.keys().isdisjoint(account.claims)
+        info = self._ledger.node_infos.get(node)
+        return info is None or not self._room.departures.since.keys().isdisjoint(info.allocations)
 
-    async def _serve(self, want: Want, search: Search, budgets: Budgets) -> None:
+    async def _serve(self, want: Want, search: Search, budgets: PodDisruptionBudgets) -> None:
         room, pod = self._room, want.pod
         want.preempts_at = room.clock() + _RETRY
         await room.surveyor.read_pod(want)
         if (attempt := self.refusal_of(pod)) is None:
             return
         want.vouched = attempt.offer or ()
-        clearing = await search.best(want, want.vouched, attempt.offer)
-        if clearing is None or not clearing.blockers or not self._is_contending(want):
+        candidate = await search.best(want, want.vouched, attempt.offer)
+        if candidate is None or not candidate.blockers or not self._is_contending(want):
             return
-        if not clearing.victims:
+        if not candidate.victims:
             if room.settings.look_ahead:
                 reason = "the pods on them are terminating, so nobody need be evicted"
-                room.hold(pod, clearing, Why.LOOK_AHEAD, room.due(clearing), reason)
+                room.hold(pod, candidate, Why.LOOK_AHEAD, room.due(candidate), reason)
         elif room.clock() - attempt.at > _OFFER_KEEPS:
             await self._ask_for_an_offer(want)
         else:
-            victims = [self._ledger.claims[each.key].pod for each in clearing.victims]
-            if await self._may_all_go(victims) and self._still_stands(want, clearing):
-                budgets.allowance.subtract(drawn_by(clearing.victims))
-                await self._evict(pod, clearing, victims)
+            victims = [self._ledger.allocations[each.key].pod for each in candidate.victims]
+            if await self._may_all_go(victims) and self._still_stands(want, candidate):
+                budgets.allowance.subtract(drawn_by(candidate.victims))
+                await self._evict(pod, candidate, victims)
             want.preempts_at = room.clock() + _SOON
 
     async def _ask_for_an_offer(self, want: Want) -> None:
@@ -131,29 +133,29 @@ class Preemptor:
                 return False
         return True
 
-    def _still_stands(self, want: Want, clearing: Clearing) -> bool:
+    def _still_stands(self, want: Want, candidate: Candidate) -> bool:
         """Whether nothing that the plan rests on changed during the dry runs."""
         attempt = self.refusal_of(want.pod)
-        offered = attempt is not None and clearing.node in (attempt.offer or ())
-        return offered and self._is_contending(want) and self._room.still_stands(want, clearing)
+        offered = attempt is not None and candidate.node in (attempt.offer or ())
+        return offered and self._is_contending(want) and self._room.still_stands(want, candidate)
 
-    async def _evict(self, pod: Pod, clearing: Clearing, victims: list[Pod]) -> None:
-        room, node = self._room, clearing.node
-        reason = f"it preempts {', '.join(victim.title for victim in victims)}"
-        hold = room.hold(pod, clearing, Why.PREEMPTION, room.clock() + PREEMPTION_TERM, reason)
+    async def _evict(self, pod: Pod, candidate: Candidate, victims: list[Pod]) -> None:
+        room, node = self._room, candidate.node
+        reason = f"it preempts {', '.join(victim.namespaced_name for victim in victims)}"
+        hold = room.hold(pod, candidate, Why.PREEMPTION, room.clock() + PREEMPTION_TERM, reason)
         message = (
-            f"Preempted for {pod.title} (priority {pod.priority}), "
+            f"Preempted for {pod.namespaced_name} (priority {pod.priority}), "
             f"which needs GPUs {','.join(hold.devices)} of {node}"
         )
         untouched = list(victims)
         for victim in victims:
             room.departures.expect(victim.uid)
         try:
-            await store_marks(self._extender, node)
+            await store_holds(self._extender, node)
             while untouched and self._awaits(pod, node):
                 await self._evict_one(untouched.pop(), message)
         except ApiError as error:
-            log.warning("preemption for %s stopped: %s", pod.title, error)
+            log.warning("preemption for %s stopped: %s", pod.namespaced_name, error)
         finally:
             # The review drops the hold if anybody stays, and the next plan starts from there.
             for victim in untouched:
@@ -170,8 +172,8 @@ class Preemptor:
         self._room.departures.confirm(victim.uid)
 
     def _awaits(self, pod: Pod, node: str) -> bool:
-        held = any(account.node.name == node for account, _ in self._ledger.holds_for(pod.uid))
-        return held and pod.uid in self._ledger.pending and pod.uid not in self._ledger.claims
+        held = any(info.node.name == node for info, _ in self._ledger.holds_for(pod.uid))
+        return held and pod.uid in self._ledger.pending and pod.uid not in self._ledger.allocations
 
     def _spare(self, victim: Pod, error: ApiError) -> None:
         """Plan around a pod that may not go. The API answers 500 for a pod under two budgets."""
@@ -179,16 +181,16 @@ class Preemptor:
             raise error
         self._spared[victim.uid] = True
         if error.status != HTTPStatus.TOO_MANY_REQUESTS:
-            log.warning("cannot evict %s: %s", victim.title, error)
+            log.warning("cannot evict %s: %s", victim.namespaced_name, error)
 
-    def _untouchable(self, account: Account, pod: Pod) -> int:
+    def _untouchable(self, info: NodeInfo, pod: Pod) -> int:
         """The devices of pods that were refused eviction, or that this pod must be near."""
         want = self._room.wants.by_uid.get(pod.uid)
         seeks = want.footprint.seeks if want and want.footprint else ()
         if not (seeks or self._spared):
             return 0
         return union(
-            account.owners[uid]
-            for uid, claim in account.claims.items()
-            if uid in self._spared or any(each.matches(claim.pod.labels) for each in seeks)
+            info.owners[uid]
+            for uid, allocation in info.allocations.items()
+            if uid in self._spared or any(each.matches(allocation.pod.labels) for each in seeks)
         )

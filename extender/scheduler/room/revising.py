@@ -9,15 +9,15 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from extender.core.account import Account
+from extender.core.allocate import held_placement
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.room.clearing import FREE, Clearing, Price
-from extender.core.room.sites import Resident, Why, overdrawn
+from extender.core.room.candidates import FREE, Candidate, Price
+from extender.core.room.node_view import RunningPod, Why, overdrawn
 from extender.core.room.victims import choose_victims, eviction_price, within
-from extender.core.seating import held_seat
 from extender.kube.errors import ApiError
-from extender.scheduler.keeping import store_marks
-from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.hold_store import store_holds
+from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.preempting import Preemptor
 from extender.scheduler.room.searching import Search
 from extender.scheduler.room.state import PREEMPTION_TERM, Room
@@ -33,8 +33,8 @@ _SAME_CYCLE = 2.0  # A filter call this recent belongs to the cycle that is now 
 class _Revision(NamedTuple):
     violations: int
     price: Price
-    clearing: Clearing
-    victims: tuple[Resident, ...]  # Highest priority first, and with those already leaving.
+    candidate: Candidate
+    victims: tuple[RunningPod, ...]  # Highest priority first, and with those already leaving.
 
 
 class Reviser:
@@ -52,7 +52,7 @@ class Reviser:
         passed = {node: each for node, each in candidates.items() if node in self._ledger.unmanaged}
         if len(passed) == len(candidates) or room.wants.leaves_alone(pod) or not pod.may_preempt:
             return passed
-        want, budgets = room.wants.of(pod), await Budgets.read(room.extender.api)
+        want, budgets = room.wants.of(pod), await PodDisruptionBudgets.read(room.extender.api)
         want.vouched = frozenset(candidates)
         if room.clock() >= want.rests_until:
             want.declined -= want.vouched  # The scheduler's dry run has just passed them.
@@ -63,14 +63,14 @@ class Reviser:
         # With no victims, the pod fits as things are and the scheduler's cache is behind.
         if room.is_room_coming(pod) or (best and not best.victims):
             return {}
-        if best is None or not room.still_stands(want, best.clearing):
+        if best is None or not room.still_stands(want, best.candidate):
             return passed
         uids = await self._hold(pod, best)
-        return {**passed, best.clearing.node: Victims(uids, best.violations)}
+        return {**passed, best.candidate.node: Victims(uids, best.violations)}
 
     def _near_its_hold(self, pod: Pod, candidates: Mapping[str, Victims]) -> Mapping[str, Victims]:
         """A pod whose set has just come clear must not start over elsewhere while caches differ."""
-        seat = held_seat(self._ledger, pod, None)
+        seat = held_placement(self._ledger, pod, None)
         if seat is None:
             return candidates
         if seat.node in candidates:
@@ -80,48 +80,58 @@ class Reviser:
         return {} if offered and seat.node in offered else candidates
 
     async def _best(
-        self, want: Want, candidates: Mapping[str, Victims], budgets: Budgets
+        self, want: Want, candidates: Mapping[str, Victims], budgets: PodDisruptionBudgets
     ) -> _Revision | None:
         now, revisions = self._room.clock(), []
         unread = dict.fromkeys(candidates)
 
-        def plan(account: Account, pod: Pod) -> Clearing | None:
-            clearing = self._clear(account, pod, budgets, now)
-            proposed = candidates[account.node.name]
-            if clearing or not proposed.budget_violations:
-                return clearing
-            clearing = self._clear(account, pod, budgets, now, proposed.uids)
-            return clearing and clearing._replace(price=clearing.price._replace(rank=inf))
+        def plan(info: NodeInfo, pod: Pod) -> Candidate | None:
+            candidate = self._clear(info, pod, budgets, now)
+            proposed = candidates[info.node.name]
+            if candidate or not proposed.budget_violations:
+                return candidate
+            candidate = self._clear(info, pod, budgets, now, proposed.uids)
+            return candidate and candidate._replace(price=candidate.price._replace(rank=inf))
 
         search = Search(self._room, plan)
         for _ in range(_MOST_READ):
-            if (clearing := await search.best(want, unread, len(unread))) is None:
+            if (candidate := await search.best(want, unread, len(unread))) is None:
                 break
-            del unread[clearing.node]
-            tenancy = await Tenancy.read(self._room, clearing.node, want.pod, budgets)
-            proposed = candidates[clearing.node]
-            if revision := self._complete(want, clearing, proposed, tenancy, budgets):
+            del unread[candidate.node]
+            tenancy = await Tenancy.read(self._room, candidate.node, want.pod, budgets)
+            proposed = candidates[candidate.node]
+            if revision := self._complete(want, candidate, proposed, tenancy, budgets):
                 revisions.append(revision)
             if len(revisions) == _SHORTLIST:
                 break
         return min(revisions, default=None)
 
     def _clear(
-        self, account: Account, pod: Pod, budgets: Budgets, now: float, doomed: Sequence[str] = ()
-    ) -> Clearing | None:
+        self,
+        info: NodeInfo,
+        pod: Pod,
+        budgets: PodDisruptionBudgets,
+        now: float,
+        doomed: Sequence[str] = (),
+    ) -> Candidate | None:
         """The scheduler may overdraw a budget as a last resort, but only for its own victims."""
-        site = self._room.site(account, pod, budgets)
+        view = self._room.view(info, pod, budgets)
         last_resort = partial(_adds_no_violation, excused=doomed, budgets=budgets)
         consent = last_resort if doomed else within(budgets.allowance)
-        return choose_victims(site, pod.size, pod.priority, now, consent)
+        return choose_victims(view, pod.size, pod.priority, now, consent)
 
     def _complete(
-        self, want: Want, clearing: Clearing, proposed: Victims, tenancy: Tenancy, budgets: Budgets
+        self,
+        want: Want,
+        candidate: Candidate,
+        proposed: Victims,
+        tenancy: Tenancy,
+        budgets: PodDisruptionBudgets,
     ) -> _Revision | None:
         """Add the scheduler's victims that the pod needs gone for anything but devices."""
         pod, now = want.pod, self._room.clock()
-        kept = tenancy.still_needed(want, proposed.uids, [each.key for each in clearing.blockers])
-        going = [*clearing.blockers, *kept]
+        kept = tenancy.still_needed(want, proposed.uids, [each.key for each in candidate.blockers])
+        going = [*candidate.blockers, *kept]
         victims = [each for each in going if each.priority < pod.priority]
         evicted = [each for each in victims if not each.leaving]
         excused = proposed.uids if proposed.budget_violations else ()
@@ -134,11 +144,13 @@ class Reviser:
         return _Revision(
             sum(not broken.isdisjoint(each.budgets) for each in evicted),
             Price(max(prices).rank, len(evicted), sum(price.loss for price in prices)),
-            clearing,
+            candidate,
             tuple(sorted(victims, key=lambda each: (-each.priority, each.since))),
         )
 
-    async def _shape_is_cheaper(self, want: Want, best: _Revision, budgets: Budgets) -> bool:
+    async def _shape_is_cheaper(
+        self, want: Want, best: _Revision, budgets: PodDisruptionBudgets
+    ) -> bool:
         """The scheduler overlooks nodes where the count fits, and we may preempt there instead."""
         if self._preemptor is None:
             return False
@@ -149,25 +161,29 @@ class Reviser:
         return rival is not None and (0, rival.price) <= (best.violations, best.price)
 
     async def _hold(self, pod: Pod, revision: _Revision) -> tuple[str, ...]:
-        room, clearing = self._room, revision.clearing
+        room, candidate = self._room, revision.candidate
         evicted = [each.key for each in revision.victims if not each.leaving]
         if evicted:
             why, deadline = Why.PREEMPTION, room.clock() + PREEMPTION_TERM
-            titles = [self._ledger.pods[uid].title for uid in evicted if uid in self._ledger.pods]
+            titles = [
+                self._ledger.pods[uid].namespaced_name
+                for uid in evicted
+                if uid in self._ledger.pods
+            ]
             others = ["pods with no GPUs"] if len(titles) < len(evicted) else []
             reason = f"it preempts {', '.join(titles + others)}"
         else:
-            why, deadline = Why.LOOK_AHEAD, room.due(clearing)
+            why, deadline = Why.LOOK_AHEAD, room.due(candidate)
             reason = "the pods on them are terminating, so nobody need be evicted"
-        hold = room.hold(pod, clearing, why, deadline, reason)
+        hold = room.hold(pod, candidate, why, deadline, reason)
         for uid in evicted:
             room.departures.expect(uid)
-        room.wants.of(pod).proposed = clearing.node, tuple(evicted)
+        room.wants.of(pod).proposed = candidate.node, tuple(evicted)
         try:
-            await store_marks(room.extender, clearing.node)
+            await store_holds(room.extender, candidate.node)
         except ApiError:
             room.withdraw_proposal(room.wants.of(pod))
-            room.drop(pod, clearing.node, hold, "the hold could not be stored")
+            room.drop(pod, candidate.node, hold, "the hold could not be stored")
             raise
         return tuple(each.key for each in revision.victims)
 
@@ -182,21 +198,22 @@ class Reviser:
             self._announce(pod, node, victims)
         elif before is None or before.nominated != pod.nominated:
             self._room.withdraw_proposal(want)
-            for account, hold in self._ledger.holds_for(pod.uid):
-                if account.node.name == node:
+            for info, hold in self._ledger.holds_for(pod.uid):
+                if info.node.name == node:
                     self._room.drop(pod, node, hold, f"kube-scheduler chose {pod.nominated}")
 
     def _announce(self, pod: Pod, node: str, victims: Sequence[str]) -> None:
         """The scheduler's own event names the preemptor only by its UID."""
         extender = self._room.extender
         extender.metrics.evictions.labels(Why.PREEMPTION.value).inc(len(victims))
-        message = f"Preempted for {pod.title} (priority {pod.priority}), which needs room on {node}"
+        name = pod.namespaced_name
+        message = f"Preempted for {name} (priority {pod.priority}), which needs room on {node}"
         for victim in filter(None, map(self._ledger.pods.get, victims)):
             extender.events.pod(victim, "Evicted", message, warning=True)
 
 
 def _adds_no_violation(
-    residents: Sequence[Resident], excused: Sequence[str], budgets: Budgets
+    residents: Sequence[RunningPod], excused: Sequence[str], budgets: PodDisruptionBudgets
 ) -> bool:
     broken = overdrawn(budgets.allowance, residents)
     return all(

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable, Hashable, Iterable
 
-from extender.core.account import Account
+from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
-from extender.core.room.clearing import Clearing
+from extender.core.room.candidates import Candidate
 from extender.scheduler.room.state import Room
 from extender.scheduler.room.wants import Want
 
@@ -13,7 +13,7 @@ _STRIDE = 400  # Work between two turns of the event loop, about half a millisec
 _PLAN = 16  # Planning one node, against looking one up.
 _SECOND_CHANCES = 8  # Winners passed over for having become dearer.
 
-Planner = Callable[[Account, Pod], Clearing | None]
+Planner = Callable[[NodeInfo, Pod], Candidate | None]
 
 
 class Search:
@@ -21,11 +21,11 @@ class Search:
 
     def __init__(self, room: Room, plan: Planner) -> None:
         self._room, self._plan = room, plan
-        self._found: dict[Hashable, dict[str, tuple[Account, Clearing | None]]] = {}
+        self._found: dict[Hashable, dict[str, tuple[NodeInfo, Candidate | None]]] = {}
         self._hopeless: set[object] = set()
         self._work = 0
 
-    async def best(self, want: Want, nodes: Iterable[str], scope: Hashable) -> Clearing | None:
+    async def best(self, want: Want, nodes: Iterable[str], scope: Hashable) -> Candidate | None:
         """The cheapest clearing, true of the ledger until the caller next awaits.
 
         `scope` stands for `nodes`: it is equal for two calls only if they are.
@@ -36,38 +36,38 @@ class Search:
         if exactly in self._hopeless:
             return None
         found = self._found.setdefault(alike, {})
-        clearings = {}
+        candidates_on = {}
         for name in list(nodes):
-            if clearing := await self._look(want, name, found):
-                clearings[name] = clearing
+            if candidate := await self._look(want, name, found):
+                candidates_on[name] = candidate
         # The ledger moved on meanwhile, so plan the winner once more.
         second_chances = _SECOND_CHANCES
-        while clearings:
-            best = min(clearings.values())
-            del clearings[best.node]
+        while candidates_on:
+            best = min(candidates_on.values())
+            del candidates_on[best.node]
             found.pop(best.node, None)
             if not self._room.wants.may_use(want, best.node):
                 continue
-            again = self._plan(self._room.ledger.accounts[best.node], want.pod)
+            again = self._plan(self._room.ledger.node_infos[best.node], want.pod)
             if again and (again.price <= best.price or not second_chances):
                 return again
             if again:
-                clearings[best.node] = again
+                candidates_on[best.node] = again
                 second_chances -= 1
-            await self._pace(_PLAN + len(clearings) // 4)
+            await self._pace(_PLAN + len(candidates_on) // 4)
         self._hopeless.add(exactly)
         return None
 
     async def _look(
-        self, want: Want, name: str, found: dict[str, tuple[Account, Clearing | None]]
-    ) -> Clearing | None:
+        self, want: Want, name: str, found: dict[str, tuple[NodeInfo, Candidate | None]]
+    ) -> Candidate | None:
         await self._pace(2)
         if not self._room.wants.may_use(want, name):
             return None
-        account = self._room.ledger.accounts[name]
+        info = self._room.ledger.node_infos[name]
         known = found.get(name)
-        if known is None or known[0] is not account:
-            known = found[name] = account, self._plan(account, want.pod)
+        if known is None or known[0] is not info:
+            known = found[name] = info, self._plan(info, want.pod)
             self._work += _PLAN
         return known[1]
 

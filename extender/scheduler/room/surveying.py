@@ -6,16 +6,16 @@ A pod that is short by count is offered no node at all, so no filter call can te
 from cachetools import TTLCache
 
 from extender.kube.api import NODES, pod_path
-from extender.records.footprints import Term, read_footprint
+from extender.records.constraints import Term, read_constraints
 from extender.records.selector import Requirement
 from extender.scheduler.room.wants import Want
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 
 _FRESH = 300.0
 
 
 class Surveyor:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._matching: TTLCache[tuple[Term, ...], frozenset[str]] = TTLCache(
             256, _FRESH, extender.clock
@@ -25,7 +25,7 @@ class Surveyor:
         if want.footprint is None:
             obj = await self._extender.api.find(pod_path(want.pod.namespace, want.pod.name))
             if obj and obj["metadata"]["uid"] == want.pod.uid:
-                want.footprint = read_footprint(obj)
+                want.footprint = read_constraints(obj)
 
     async def survey(self, want: Want) -> None:
         if self._extender.clock() - want.surveyed_at < _FRESH:

@@ -3,19 +3,19 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from extender.core.pod import Job, Pod
-from extender.core.room.sites import Resident
+from extender.core.pod import Pod, Workload
+from extender.core.room.node_view import RunningPod
 from extender.core.room.victims import eviction_price
 from extender.kube.api import node_path
 from extender.records.base import Json, read_time
-from extender.records.footprints import (
+from extender.records.constraints import (
     Amounts,
-    Footprint,
+    PodConstraints,
     read_amounts,
-    read_footprint,
+    read_constraints,
     total,
 )
-from extender.scheduler.room.budgets import Budgets
+from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.state import Room
 from extender.scheduler.room.wants import Want
 
@@ -23,13 +23,15 @@ from extender.scheduler.room.wants import Want
 @dataclass(frozen=True)
 class Tenancy:
     allocatable: Amounts
-    footprints: dict[str, Footprint]
-    residents: dict[str, Resident]
+    footprints: dict[str, PodConstraints]
+    residents: dict[str, RunningPod]
     promised: Amounts  # What the scheduler keeps here for other nominees.
     now: float
 
     @classmethod
-    async def read(cls, room: Room, node: str, pod: Pod, budgets: Budgets) -> "Tenancy":
+    async def read(
+        cls, room: Room, node: str, pod: Pod, budgets: PodDisruptionBudgets
+    ) -> "Tenancy":
         api = room.extender.api
         status = (await api.find(node_path(node)) or {}).get("status") or {}
         pods = {obj["metadata"]["uid"]: obj for obj in await api.pods_on(node)}
@@ -43,7 +45,7 @@ class Tenancy:
         others = (want.footprint for want in nominees if want.pod.uid not in (pod.uid, *pods))
         return cls(
             read_amounts(status.get("allocatable")),
-            {uid: read_footprint(obj) for uid, obj in pods.items()},
+            {uid: read_constraints(obj) for uid, obj in pods.items()},
             {uid: _resident(obj, room, budgets) for uid, obj in pods.items()},
             total(footprint.requests for footprint in others if footprint),
             room.clock(),
@@ -51,7 +53,7 @@ class Tenancy:
 
     def still_needed(
         self, want: Want, proposed: Collection[str], blockers: Collection[str]
-    ) -> list[Resident]:
+    ) -> list[RunningPod]:
         """The proposed victims that must go even though the blockers do.
 
         One without devices was not chosen for devices, so it goes. Of the others, as many stay as
@@ -60,14 +62,14 @@ class Tenancy:
         present = [self.residents[uid] for uid in proposed if uid in self.residents]
         going = {each.key: each for each in present if each.key not in blockers}
         needed = self._to_free(want, [each.key for each in present])
-        for resident in sorted(going.values(), key=self._dearness, reverse=True):
-            if resident.job.size and not (resident.leaving or self._clashes(want, resident.key)):
-                freed = self._requests({*going, *blockers} - {resident.key})
+        for running in sorted(going.values(), key=self._dearness, reverse=True):
+            if running.workload.size and not (running.leaving or self._clashes(want, running.key)):
+                freed = self._requests({*going, *blockers} - {running.key})
                 if all(freed.get(name, 0) >= amount for name, amount in needed.items()):
-                    del going[resident.key]
+                    del going[running.key]
         return list(going.values())
 
-    def would_miss(self, want: Want, victims: Sequence[Resident]) -> bool:
+    def would_miss(self, want: Want, victims: Sequence[RunningPod]) -> bool:
         """Whether one of the victims is a pod that the preemptor must be near."""
         seeks = want.footprint.seeks if want.footprint else ()
         present = (self.footprints.get(each.key) for each in victims)
@@ -98,17 +100,17 @@ class Tenancy:
         shared = ours.namespace == theirs.namespace and ours.volume_claims & theirs.volume_claims
         return bool(shared) or ours.clashes_with(theirs)
 
-    def _dearness(self, resident: Resident) -> tuple[object, ...]:
-        return bool(resident.budgets), eviction_price(resident, self.now)
+    def _dearness(self, running: RunningPod) -> tuple[object, ...]:
+        return bool(running.budgets), eviction_price(running, self.now)
 
 
-def _resident(obj: Json, room: Room, budgets: Budgets) -> Resident:
+def _resident(obj: Json, room: Room, budgets: PodDisruptionBudgets) -> RunningPod:
     metadata = obj["metadata"]
     uid, known = metadata["uid"], room.ledger.pods.get(metadata["uid"])
-    return Resident(
+    return RunningPod(
         uid,
         0,
-        known.job if known else Job(0),
+        known.workload if known else Workload(0),
         read_time((obj.get("status") or {}).get("startTime") or metadata["creationTimestamp"]) or 0,
         priority=obj["spec"].get("priority") or 0,
         leaving=bool(metadata.get("deletionTimestamp")),

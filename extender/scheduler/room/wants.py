@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from math import inf
 
 from extender.core.pod import Pod
-from extender.core.room.sites import lacks_devices
-from extender.records.footprints import Footprint, welcomes
-from extender.scheduler.state import Extender
+from extender.core.room.node_view import lacks_devices
+from extender.records.constraints import PodConstraints, welcomes
+from extender.scheduler.state import Context
 
 _FIRST_REST = 60.0
 _LONGEST_REST = 3600.0
@@ -19,7 +19,7 @@ class Want:
 
     pod: Pod
     since: float
-    footprint: Footprint | None = None
+    footprint: PodConstraints | None = None
     nodes: Collection[str] | None = None  # Those that its selectors match, if it has any.
     vouched: Collection[str] = ()  # Those that the scheduler last passed, which outranks a survey.
     surveyed_at: float = -inf
@@ -40,7 +40,7 @@ class Want:
 
 
 class Wants:
-    def __init__(self, extender: Extender) -> None:
+    def __init__(self, extender: Context) -> None:
         self._extender, self._ledger = extender, extender.ledger
         self.by_uid: dict[str, Want] = {}
         extender.pods.observers.append(self._observe)
@@ -58,20 +58,24 @@ class Wants:
     def is_open(self, want: Want, now: float) -> bool:
         """Whether the pod still waits, and for devices."""
         pod, uid = want.pod, want.pod.uid
-        if uid not in self._ledger.pending or uid in self._ledger.claims or now < want.rests_until:
+        if (
+            uid not in self._ledger.pending
+            or uid in self._ledger.allocations
+            or now < want.rests_until
+        ):
             return False
         attempt = self._extender.attempts.get(uid)
         return bool(lacks_devices(pod) or pod.nominated or (attempt and attempt.refused))
 
     def may_use(self, want: Want, node: str) -> bool:
-        account = self._ledger.accounts.get(node)
+        info = self._ledger.node_infos.get(node)
         return (
-            account is not None
-            and account.closed is None
-            and account.layout.resource == want.pod.demand.resource
+            info is not None
+            and info.closed is None
+            and info.layout.resource == want.pod.demand.resource
             and node not in want.declined
             and (want.nodes is None or node in want.nodes or node in want.vouched)
-            and welcomes(account.node, want.pod)
+            and welcomes(info.node, want.pod)
         )
 
     def prune(self) -> list[Want]:
@@ -84,5 +88,5 @@ class Wants:
         extender = self._extender
         if extender.is_ours(pod) and extender.leadership.term is not None:
             want = self.of(pod)
-            if pod.version >= want.pod.version:
+            if pod.resource_version >= want.pod.resource_version:
                 want.pod = pod

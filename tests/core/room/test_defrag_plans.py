@@ -10,16 +10,16 @@ from tests.core.room.worlds import (
     NESTED,
     PAIRED_MESH,
     fleets,
-    resident,
-    site,
+    running,
     valid_sets,
+    view,
 )
 
 NOW = 100.0
 
 
 def movable(key, *positions, **facts):
-    return resident(key, *positions, movable=True, **facts)
+    return running(key, *positions, movable=True, **facts)
 
 
 def wishes(*sizes):
@@ -42,8 +42,10 @@ def move_counts(fleet, size):
             busy = {each.name: each.busy for each in fleet} | {node.name: node.busy | target}
             if (
                 not target & node.barred
-                and all(it.movable and not it.in_gang and it.job.size < size for it in movers)
-                and can_seat(sorted((it.job.size for it in movers), reverse=True), busy, node.board)
+                and all(it.movable and not it.in_gang and it.workload.size < size for it in movers)
+                and can_seat(
+                    sorted((it.workload.size for it in movers), reverse=True), busy, node.board
+                )
             ):
                 yield len(movers)
 
@@ -64,12 +66,12 @@ def test_a_plan_promises_no_device_twice_and_keeps_its_limits(board, data, limit
     sizes = data.draw(st.lists(st.sampled_from(board.sizes[1:]), min_size=1, max_size=5))
     plan = plan_moves(fleet, wishes(*sizes), NOW, limit, {"web": spare})
     moves = [move for freed in plan.freed for move in freed.moves]
-    moved = {move.resident.key for move in moves}
+    moved = {move.running.key for move in moves}
     assert len(moved) == len(moves) <= limit
-    assert all(move.resident.movable and not move.resident.in_gang for move in moves)
-    assert sum(bool(move.resident.budgets) for move in moves) <= spare
+    assert all(move.running.movable and not move.running.in_gang for move in moves)
+    assert sum(bool(move.running.budgets) for move in moves) <= spare
     for node in fleet:
-        landings = [(m.mask, m.resident.job.size) for m in moves if m.node == node.name]
+        landings = [(m.mask, m.running.workload.size) for m in moves if m.node == node.name]
         targets = [(each.mask, each.wish.size) for each in plan.freed if each.node == node.name]
         assert not any(landing & node.busy for landing, _ in landings)
         staying = (it.mask for it in node.residents if it.key not in moved and not it.leaving)
@@ -81,7 +83,7 @@ def test_a_plan_promises_no_device_twice_and_keeps_its_limits(board, data, limit
 
 
 def test_a_set_that_is_free_already_costs_no_move():
-    plan = plan_moves([site(movable("a", 0))], wishes(4), NOW, 9)
+    plan = plan_moves([view(movable("a", 0))], wishes(4), NOW, 9)
     assert (len(plan.freed), plan.moves) == (1, 0)
 
 
@@ -90,7 +92,7 @@ def test_a_pod_is_not_sent_to_a_node_that_it_cannot_run_on():
         def nodes_for(self, key):
             return {key[0]} if key[1:].isdecimal() else None
 
-    fleet = [site(movable("a1", 0)), site(movable("b1", 0), name="b")]
+    fleet = [view(movable("a1", 0)), view(movable("b1", 0), name="b")]
     assert plan_moves(fleet, wishes(8), NOW, 9).moves == 1
     assert plan_moves(fleet, wishes(8), NOW, 9, rules=OnlyItsOwnNode()).unmet == [
         (Wish("wish-0", 8), Obstacle.NO_LANDING)
@@ -107,5 +109,5 @@ def test_a_pod_is_not_sent_to_a_node_that_it_cannot_run_on():
     ],
 )
 def test_a_wish_that_fails_says_what_stood_in_its_way(facts, limit, obstacle):
-    node = site(resident("a", 0, **facts), resident("b", 4))
+    node = view(running("a", 0, **facts), running("b", 4))
     assert plan_moves([node], wishes(4), NOW, limit, {"web": 0}).unmet[0][1] is obstacle

@@ -6,21 +6,21 @@ from hypothesis import strategies as st
 
 from extender.core.board import union
 from extender.core.room.victims import choose_victims, within
-from tests.core.room.worlds import CROSSED, MESH, NESTED, PAIRED_MESH, fleets, resident, site
+from tests.core.room.worlds import CROSSED, MESH, NESTED, PAIRED_MESH, fleets, running, view
 
 NOW = 100.0
 
 
 def victims(where, size, priority=10, allowance=None):
-    clearing = choose_victims(where, size, priority, NOW, within(allowance or {}))
-    return clearing and {each.key for each in clearing.victims}
+    candidate = choose_victims(where, size, priority, NOW, within(allowance or {}))
+    return candidate and {each.key for each in candidate.victims}
 
 
 def cost(pods):
     return (
         max(((each.in_gang, each.priority) for each in pods), default=(False, -1)),
         len(pods),
-        sum(each.job.size * (NOW - each.since) for each in pods),
+        sum(each.workload.size * (NOW - each.since) for each in pods),
     )
 
 
@@ -69,26 +69,26 @@ def test_victims_are_the_cheapest_of_all_and_none_goes_in_vain(
 
 @given(fleet=fleets(MESH, ["web"], "a"), size=st.sampled_from(MESH.sizes), spare=st.integers(0, 2))
 def test_no_set_of_a_mesh_overdraws_a_budget(fleet, size, spare):
-    clearing = choose_victims(fleet[0], size, 10, NOW, within({"web": spare}))
-    assert sum(bool(each.budgets) for each in (clearing.victims if clearing else ())) <= spare
+    candidate = choose_victims(fleet[0], size, 10, NOW, within({"web": spare}))
+    assert sum(bool(each.budgets) for each in (candidate.victims if candidate else ())) <= spare
 
 
 def test_two_pods_of_low_priority_go_before_one_of_middling_priority():
-    node = site(resident("a", 0), resident("b", 1), resident("c", 4, priority=5))
+    node = view(running("a", 0), running("b", 1), running("c", 4, priority=5))
     assert victims(node, 4) == {"a", "b"}
 
 
 def test_among_equals_the_pod_that_has_run_least_goes():
-    assert victims(site(resident("old", 0), resident("new", 4, since=90)), 4) == {"new"}
+    assert victims(view(running("old", 0), running("new", 4, since=90)), 4) == {"new"}
 
 
 def test_a_gang_member_goes_last():
-    node = site(resident("member", 0, in_gang=True), resident("other", 4, priority=9))
+    node = view(running("member", 0, in_gang=True), running("other", 4, priority=9))
     assert victims(node, 4) == {"other"}
 
 
 def test_a_budget_that_can_spare_each_of_two_pods_cannot_spare_both():
-    pods = [resident(key, position, budgets=("web",)) for position, key in enumerate("ab")]
-    node = site(*pods, resident("peer", 4, priority=10))
+    pods = [running(key, position, budgets=("web",)) for position, key in enumerate("ab")]
+    node = view(*pods, running("peer", 4, priority=10))
     assert victims(node, 4, allowance={"web": 1}) is None
     assert victims(node, 4, allowance={"web": 2}) == {"a", "b"}

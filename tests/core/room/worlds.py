@@ -5,8 +5,8 @@ from itertools import combinations
 from hypothesis import strategies as st
 
 from extender.core.board import Board, Mesh
-from extender.core.pod import Job
-from extender.core.room.sites import Resident, Site
+from extender.core.pod import Workload
+from extender.core.room.node_view import NodeView, RunningPod
 
 
 def mask(*positions):
@@ -28,16 +28,18 @@ def valid_sets(board, size):
     return [each for each in every if board.is_valid(each)]
 
 
-def resident(key, *positions, since=0.0, duration=None, **facts):
-    return Resident(key, mask(*positions), Job(len(positions), duration=duration), since, **facts)
+def running(key, *positions, since=0.0, duration=None, **facts):
+    return RunningPod(
+        key, mask(*positions), Workload(len(positions), duration=duration), since, **facts
+    )
 
 
-def site(*residents, name="a", board=NESTED, barred=0):
-    return Site(name, board, barred, residents)
+def view(*residents, name="a", board=NESTED, barred=0):
+    return NodeView(name, board, barred, residents)
 
 
 @st.composite
-def sites(draw, name, board, budgets=()):
+def views(draw, name, board, budgets=()):
     busy = barred = draw(st.sampled_from([0, 0, 0, 1, 4]))
     residents = []
     for number in range(draw(st.integers(1, 7))):
@@ -46,10 +48,10 @@ def sites(draw, name, board, budgets=()):
             taken = draw(st.sampled_from(free))
             busy |= taken
             residents.append(
-                Resident(
+                RunningPod(
                     f"{name}{number}",
                     taken,
-                    Job(size),
+                    Workload(size),
                     draw(st.integers(0, 99)),
                     priority=draw(st.integers(0, 3)),
                     leaving=draw(st.integers(0, 7)) == 7,
@@ -58,8 +60,8 @@ def sites(draw, name, board, budgets=()):
                     budgets=draw(st.sampled_from([(), *((each,) for each in budgets)])),
                 )
             )
-    return Site(name, board, barred, tuple(residents))
+    return NodeView(name, board, barred, tuple(residents))
 
 
 def fleets(board, budgets=(), names="abc"):
-    return st.tuples(*(sites(name, board, budgets) for name in names))
+    return st.tuples(*(views(name, board, budgets) for name in names))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from extender.core.claims import Stage
-from extender.fabrics.composable.ordering import Orders, request_name
-from extender.fabrics.composable.returning import Returner
-from extender.fabrics.composable.shrinking import cancel_the_rest
+from extender.core.allocation import Stage
+from extender.fabrics.composable.cancel import cancel_the_rest
+from extender.fabrics.composable.client import CohdiClient, request_name
+from extender.fabrics.composable.scale_down import ScaleDown
 from extender.lab import manifests
 from tests.fabrics.composable.world import World
 
@@ -16,7 +16,7 @@ def idle_node():
     world = World(["fixed", "a"], idle="10m")
     world.ask(1)
     world.resource("r", "Online", "a")
-    returner = Returner(*world.parts)
+    returner = ScaleDown(*world.parts)
 
     def wait(seconds):
         world.now += seconds
@@ -27,7 +27,7 @@ def idle_node():
 
 
 def cancel(world, request):
-    orders = Orders(world.extender, world.inventory)
+    orders = CohdiClient(world.extender, world.inventory)
     return world.run(cancel_the_rest(world.ledger, orders, request))
 
 
@@ -47,10 +47,10 @@ def test_gpus_go_back_after_the_idle_time_and_the_node_is_closed_from_before_the
 @pytest.mark.parametrize("gpu", ["fixed", "a"])
 def test_a_bind_in_flight_starts_the_idle_time_again(stage, gpu):
     world, wait = idle_node()
-    claim = world.ledger.reserve(world.pod("late", 1), "box", (gpu,), world.now)
-    world.ledger.advance(claim, stage)
+    allocation = world.ledger.reserve(world.pod("late", 1), "box", (gpu,), world.now)
+    world.ledger.advance(allocation, stage)
     wait(600)
-    world.ledger.abandon(claim)
+    world.ledger.abandon(allocation)
     wait(0)
     wait(599)
     assert world.writes == []

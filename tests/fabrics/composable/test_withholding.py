@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from extender.fabrics.composable.device_health import ORPHAN_TERM
 from extender.fabrics.composable.objects import Growth
 from extender.fabrics.composable.settings import ComposableSettings
-from extender.fabrics.composable.verdicts import ORPHAN_TERM
 from extender.lab import manifests
 from extender.records.base import write_time
 from tests.doubles import cohdi
@@ -75,8 +75,8 @@ def test_a_gpu_that_nothing_ever_claims_is_withheld_only_for_a_term():
     world = World()
     world.report("fixed", "a")
     world.now += 60
-    world.marker.mark_all()
-    (restriction,) = world.ledger.accounts["box"].restrictions
+    world.marker.update_all()
+    (restriction,) = world.ledger.node_infos["box"].restrictions
     assert restriction.deadline == START + ORPHAN_TERM
 
 
@@ -118,7 +118,7 @@ def test_a_detached_gpu_is_withheld_for_as_long_as_the_plugin_lists_it():
     world.inventory.resources.drop("r")
     assert world.offered() == {"fixed"}
     world.report("fixed")
-    assert not world.ledger.accounts["box"].restrictions
+    assert not world.ledger.node_infos["box"].restrictions
 
 
 def test_a_reply_that_arrives_after_the_deletion_does_not_bring_a_resource_back():
@@ -149,7 +149,7 @@ def test_each_gpu_is_kept_for_the_pod_from_the_instant_it_is_usable():
     assert world.seat(world.pod("urgent", 1, priority=5))
 
     world.now += 60
-    world.marker.mark_all()
+    world.marker.update_all()
     assert world.seat(other)
 
 

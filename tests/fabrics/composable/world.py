@@ -3,16 +3,16 @@
 import asyncio
 from itertools import count
 
-from extender.core import seating
+from extender.core import allocate
 from extender.fabrics.composable.hosts import MODEL_LABEL, Hosts
 from extender.fabrics.composable.inventory import Inventory
-from extender.fabrics.composable.marking import Marker
+from extender.fabrics.composable.restrictions import Restrictor
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.lab import manifests
 from extender.records.base import write_time
 from extender.records.pods import read_pod
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Extender
+from extender.scheduler.state import Context
 from tests.doubles.cohdi import MANAGED_BY, MODEL, pcie
 
 START = 1_800_000_000
@@ -23,13 +23,13 @@ class World:
         self.now, self._versions = START, count(1)
         self.objects, self.writes, self.unseen_pods = {}, [], []
         self.on_request = lambda: None
-        self.extender = Extender(self, SchedulerSettings(), lambda: self.now)
+        self.extender = Context(self, SchedulerSettings(), lambda: self.now)
         self.extender.leadership.leads = lambda: True
         self.ledger = self.extender.ledger
         self.hosts, self.inventory = Hosts(self.extender), Inventory(self.extender)
         chosen = ComposableSettings(enabled=True, **settings)
         self.parts = self.extender, chosen, self.hosts, self.inventory
-        self.marker = Marker(*self.parts)
+        self.marker = Restrictor(*self.parts)
         self.inventory.is_ready = True
         self.report(*gpus)
 
@@ -60,13 +60,13 @@ class World:
         return pod
 
     def seat(self, pod):
-        seat = seating.find_seat(self.ledger, pod, None, self.now)
+        seat = allocate.find_placement(self.ledger, pod, None, self.now)
         return seat and set(seat.devices)
 
     def offered(self):
-        account = self.ledger.accounts["box"]
-        free = account.layout.board.everything & ~account.withheld
-        return set() if account.closed else set(account.layout.ids(free))
+        info = self.ledger.node_infos["box"]
+        free = info.layout.board.everything & ~info.withheld
+        return set() if info.closed else set(info.layout.ids(free))
 
     def run(self, step):
         return asyncio.run(step)

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.settings import NvlinkSettings
-from extender.fabrics.nvlink.survey import Survey
+from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.runtime.errors import UserError
 from extender.runtime.settings import load_settings
 from tests.doubles.infra_controller import ATTACH_SECONDS, InfraController
@@ -28,7 +28,7 @@ async def world(tmp_path):
         settings = NvlinkSettings(**double.settings(tmp_path))
         requests = Counter("requests", "", ["method", "status"], registry=CollectorRegistry())
         world.client = Controller(extender, settings, requests)
-        world.survey = Survey(extender, settings, world.client)
+        world.poller = WiringPoller(extender, settings, world.client)
         world.shared = double.add_partition("shared")
         async with world.client.connected():
             yield world
@@ -40,33 +40,33 @@ async def test_every_page_is_read_in_either_spelling(world, spelling):
     for number in range(30):
         world.double.add_instance(f"Node-{number}", f"rack{number % 2}", world.shared)
 
-    await world.survey.poll()
+    await world.poller.poll()
 
-    islands = [world.survey.island(f"node-{number}") for number in range(30)]
+    islands = [world.poller.island(f"node-{number}") for number in range(30)]
     assert islands == [f"rack0/{world.shared}", f"rack1/{world.shared}"] * 15
 
 
 async def test_only_what_is_changing_is_polled_between_surveys(world):
-    double, survey = world.double, world.survey
+    double, poller = world.double, world.poller
     moving, doomed = (double.add_instance(name, "rack", world.shared) for name in "ab")
-    await survey.poll()
+    await poller.poll()
     double.requests.clear()
-    await survey.poll()
+    await poller.poll()
     assert not double.requests
 
     other = double.add_partition("other")
     double.rewire("a", other)
     double.rewire("b", other)
     world.now += 31
-    await survey.poll()
-    assert survey.changing == {moving, doomed}
+    await poller.poll()
+    assert poller.changing == {moving, doomed}
 
     double.advance(ATTACH_SECONDS)
     del double.instances[doomed]
     double.requests.clear()
-    await survey.poll()
-    assert not survey.changing
-    assert survey.island("a") == f"rack/{other}"
+    await poller.poll()
+    assert not poller.changing
+    assert poller.island("a") == f"rack/{other}"
     assert {path.rpartition("/")[2] for _, path, _ in double.requests} == {"nvlink-interface"}
 
 
@@ -74,9 +74,9 @@ async def test_a_node_that_is_only_being_detached_is_changing(world):
     instance = world.double.add_instance("a", "rack", world.shared)
     world.double.interfaces[2]["status"] = "Deleting"
 
-    await world.survey.poll()
+    await world.poller.poll()
 
-    assert "of GPU 2 has been Deleting" in world.survey.wiring(instance).unsettled.describe()
+    assert "of GPU 2 has been Deleting" in world.poller.wiring(instance).unsettled.describe()
 
 
 async def test_nothing_is_sent_for_as_long_as_a_429_asks(world):

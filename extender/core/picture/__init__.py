@@ -1,1 +1,0 @@
-"""The fleet as people see it: one picture for the terminal, JSON, the page and the gauges."""
