@@ -12,7 +12,7 @@ from rich.text import Text
 from extender.cli.drawing import NodeDrawing, short_labels
 from extender.cli.options import Format, Kubeconfig, Output, plain, print_json, show, with_api
 from extender.kube.credentials import Credentials
-from extender.plugin.backends.base import Survey
+from extender.plugin.backends.base import Discovery
 from extender.plugin.doctor.checks import Check
 from extender.plugin.doctor.composable import check_daemon_sets, check_handles
 from extender.plugin.settings import PluginSettings
@@ -63,21 +63,23 @@ def doctor(
             lambda api: check_daemon_sets(api, gpu_operator_namespace),
         )
     if output is Format.JSON:
-        print_json({"ok": not found.failures, "checks": found.checks, **_as_json(found.survey)})
+        print_json({"ok": not found.failures, "checks": found.checks, **_as_json(found.discover)})
     else:
         verdict = f"{found.failures} of {len(found.checks)} checks failed."
         ready = "The plugin can serve this node."
-        show(_checks(found.checks), *_board(found.survey), "", verdict if found.failures else ready)
+        show(
+            _checks(found.checks), *_board(found.discover), "", verdict if found.failures else ready
+        )
     raise typer.Exit(1 if found.failures else 0)
 
 
-def _as_json(survey: Survey) -> dict[str, object]:
-    topology = survey.topology and survey.topology.model_dump(by_alias=True, exclude_none=True)
+def _as_json(discover: Discovery) -> dict[str, object]:
+    topology = discover.topology and discover.topology.model_dump(by_alias=True, exclude_none=True)
     return {
         "topology": topology,
-        "withheld": survey.withheld,
-        "unavailable": survey.unavailable,
-        "open": sorted(survey.open),
+        "withheld": discover.withheld,
+        "unavailable": discover.unavailable,
+        "open": sorted(discover.open),
     }
 
 
@@ -93,15 +95,15 @@ def _checks(checks: list[Check]) -> Table:
     return table
 
 
-def _board(survey: Survey) -> list[RenderableType]:
-    if survey.topology is None or not survey.topology.devices:
+def _board(discover: Discovery) -> list[RenderableType]:
+    if discover.topology is None or not discover.topology.devices:
         return []
     drawing = NodeDrawing(
-        survey.topology.to_layout(),
-        owners={"open in a process": survey.open} if survey.open else {},
-        withheld=survey.withheld,
+        discover.topology.to_layout(),
+        owners={"open in a process": discover.open} if discover.open else {},
+        withheld=discover.withheld,
     )
-    return ["", drawing, "", _devices(survey.topology)]
+    return ["", drawing, "", _devices(discover.topology)]
 
 
 def _devices(topology: Topology) -> Table:

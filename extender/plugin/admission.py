@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 
 from extender.kube.events import Recorder
 from extender.plugin import identity
-from extender.plugin.backends.base import Grant
-from extender.plugin.guard import Guard, Refused, spell
+from extender.plugin.allocator import Allocator, Refused, spell
+from extender.plugin.backends.base import ContainerEdits
 from extender.plugin.identity import Ask
-from extender.plugin.listing import CautiousLister, Ids, Listing, devices_of
 from extender.plugin.metrics import Metrics
-from extender.plugin.roster import NOTHING, Tenant
-from extender.plugin.site import Site
-from extender.plugin.starting import Starter
+from extender.plugin.node_state import NodeState
+from extender.plugin.pod_cache import NOTHING, PodAllocation
+from extender.plugin.pod_resources import CautiousLister, Ids, Listing, devices_of
+from extender.plugin.prestart import PreStart
 from extender.runtime.loops import Transient
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,10 @@ _STRANGER = (
 
 
 @dataclass(slots=True, kw_only=True)
-class _Ticket:
+class PendingAdmission:
     """The pod in admission."""
 
-    tenant: Tenant | None
+    allocation: PodAllocation | None
     certain: bool = False
     devices: Ids = NOTHING  # Its whole set.
     refusal: str | None = None
@@ -51,16 +51,16 @@ class _Ticket:
 class Admission:
     def __init__(
         self,
-        site: Site,
+        state: NodeState,
         lister: CautiousLister,
-        starter: Starter,
+        prestart: PreStart,
         events: Recorder,
         metrics: Metrics,
     ) -> None:
-        self._site, self._lister, self._starter = site, lister, starter
-        self._roster, self._view = site.roster, site.view
+        self._state, self._lister, self._prestart = state, lister, prestart
+        self._pod_cache, self._informers = state.pod_cache, state.informers
         self._events, self._metrics = events, metrics
-        self._ticket: _Ticket | None = None
+        self._ticket: PendingAdmission | None = None
         self._listed: Listing = {}  # At the last preference.
 
     async def prefer(
@@ -73,183 +73,210 @@ class Admission:
         try:
             self._ticket = ticket = await self._plan(ask, previous)
             ticket.asked = size
-            return self._site.guard().share(ticket.devices, ask)
+            return self._state.allocator().share(ticket.devices, ask)
         except Exception:
             log.exception("no preference given")
             return ()
 
-    async def allocate(self, ids: Collection[str]) -> Grant:
+    async def allocate(self, ids: Collection[str]) -> ContainerEdits:
         """Exposes exactly these devices, or raises Refused."""
         devices = frozenset(ids)
-        self._lister.keep_quiet(_ALLOCATE_DUE + self._starter.allocate_deadline)
+        self._lister.keep_quiet(_ALLOCATE_DUE + self._prestart.allocate_deadline)
         try:
             ticket = await self._ticket_for(devices)
             first = not ticket.begun
             self._admit(ticket, devices)
-            layout = self._site.hardware.layout
+            layout = self._state.hardware.layout
             ordered = layout.ids(layout.mask(devices))
-            grant = self._site.hardware.backend.grant(ordered)
+            grant = self._state.hardware.backend.grant(ordered)
             if first:
-                await self._starter.hasten(ticket.tenant, ticket.devices)
+                await self._prestart.hasten(ticket.allocation, ticket.devices)
         finally:
             self._lister.keep_quiet(_REPLY_IN_TRANSIT)
         return replace(grant, variables={**grant.variables, DEVICES_VARIABLE: ",".join(ordered)})
 
-    async def _plan(self, ask: Ask, previous: _Ticket | None) -> _Ticket:
+    async def _plan(self, ask: Ask, previous: PendingAdmission | None) -> PendingAdmission:
         ticket, listing = await self._identify(ask)
         unfinished = previous and previous.containers_left and previous.devices & ask.available
         if listing is None and previous and unfinished:
             return previous
-        tenant = ticket.tenant
+        allocation = ticket.allocation
         served = (
-            devices_of((listing or {}).get(tenant.pod.namespaced_name, {})) if tenant else NOTHING
+            devices_of((listing or {}).get(allocation.pod.namespaced_name, {}))
+            if allocation
+            else NOTHING
         )
         listed_before, self._listed = self._listed, listing or {}
         try:
-            if tenant and (begun := served | ask.reused):
-                ticket.devices, ticket.begun = self._site.guard().complete(tenant, begun), True
-            elif not tenant and identity.stranger_goes_on(
-                self._roster, listed_before, self._listed
+            if allocation and (begun := served | ask.reused):
+                ticket.devices, ticket.begun = (
+                    self._state.allocator().complete(allocation, begun),
+                    True,
+                )
+            elif not allocation and identity.stranger_goes_on(
+                self._pod_cache, listed_before, self._listed
             ):
                 raise Refused(_STRANGER)
             else:
                 await self._choose(ticket, ask)
         except Refused as refusal:
             ticket.refusal = str(refusal)
-        if previous and previous.tenant is tenant and ticket.begun:
+        if previous and previous.allocation is allocation and ticket.begun:
             ticket.containers_left = previous.containers_left
-        elif tenant:
-            ticket.containers_left = len(tenant.pod.demand.needs)
+        elif allocation:
+            ticket.containers_left = len(allocation.pod.demand.needs)
         return ticket
 
-    async def _identify(self, ask: Ask) -> tuple[_Ticket, Listing | None]:
+    async def _identify(self, ask: Ask) -> tuple[PendingAdmission, Listing | None]:
         # The kubelet's main loop is waiting, so reread the likeliest pod while it lists.
-        likeliest = identity.guess(self._roster.tenants.values(), ask)
+        likeliest = identity.guess(self._pod_cache.allocations.values(), ask)
         reread = {likeliest.pod.namespaced_name} if likeliest else set()
         listing, answers = await asyncio.gather(self._list(), self._reread(reread))
         if listing is None:
-            await _within_deadline(self._view.reread_all_pods())
-            return _Ticket(tenant=identity.guess(self._roster.tenants.values(), ask)), None
+            await _within_deadline(self._informers.reread_all_pods())
+            return PendingAdmission(
+                allocation=identity.guess(self._pod_cache.allocations.values(), ask)
+            ), None
         answers = answers and await self._catch_up(listing, ask, reread)
-        self._roster.observe(listing)
-        found = identity.candidates(self._roster.tenants.values(), listing, ask)
-        return _Ticket(tenant=next(iter(found), None), certain=answers and len(found) == 1), listing
+        self._pod_cache.observe(listing)
+        found = identity.candidates(self._pod_cache.allocations.values(), listing, ask)
+        return PendingAdmission(
+            allocation=next(iter(found), None), certain=answers and len(found) == 1
+        ), listing
 
     async def _reread(self, titles: set[str]) -> bool:
-        return await _within_deadline(self._view.reread_pods(titles), self._view.reread_node())
+        return await _within_deadline(
+            self._informers.reread_pods(titles), self._informers.reread_node()
+        )
 
     async def _list(self) -> Listing | None:
         try:
             async with asyncio.timeout(_READ_DEADLINE):
-                return await self._lister.list_now(self._site.hardware.layout.resource)
+                return await self._lister.list_now(self._state.hardware.layout.resource)
         except (Transient, TimeoutError) as error:
             log.warning("admitting a pod without the kubelet's list: %r", error)
             return None
 
     async def _catch_up(self, listing: Listing, ask: Ask, reread: set[str]) -> bool:
         """The kubelet may be ahead of our watch, and a name may have passed to a new pod."""
-        tenants = self._roster.tenants.values()
-        stale = {title for title in listing if self._roster.uid_of(title) is None}
-        stale.update(tenant.pod.namespaced_name for tenant in identity.unserved(tenants, listing))
-        if stale - reread and not await _within_deadline(self._view.reread_pods(stale - reread)):
+        allocations = self._pod_cache.allocations.values()
+        stale = {title for title in listing if self._pod_cache.uid_of(title) is None}
+        stale.update(
+            allocation.pod.namespaced_name for allocation in identity.unserved(allocations, listing)
+        )
+        if stale - reread and not await _within_deadline(
+            self._informers.reread_pods(stale - reread)
+        ):
             return False
-        found = identity.candidates(tenants, listing, ask)
-        return bool(found) or await _within_deadline(self._view.reread_all_pods())
+        found = identity.candidates(allocations, listing, ask)
+        return bool(found) or await _within_deadline(self._informers.reread_all_pods())
 
-    async def _choose(self, ticket: _Ticket, ask: Ask) -> None:
-        tenant, guard = ticket.tenant, self._site.guard()
-        if tenant is None or guard.broken_promise(tenant, ask.available):
-            fresh = await _within_deadline(self._view.reread_all_pods())
-            guard = self._site.guard()
+    async def _choose(self, ticket: PendingAdmission, ask: Ask) -> None:
+        allocation, allocator = ticket.allocation, self._state.allocator()
+        if allocation is None or allocator.broken_promise(allocation, ask.available):
+            fresh = await _within_deadline(self._informers.reread_all_pods())
+            allocator = self._state.allocator()
             if not fresh:
-                guard = _trusting_the_kubelet(guard, ask.available)
-        ticket.departure = guard.broken_promise(tenant, ask.available) if tenant else None
-        size = tenant.pod.size if tenant else ask.size
-        ticket.devices = guard.choose(tenant, size, ask.available)
-        for other in self._roster.tenants.values():
-            if other is not tenant and other.given & ticket.devices:
+                allocator = _trusting_the_kubelet(allocator, ask.available)
+        ticket.departure = (
+            allocator.broken_promise(allocation, ask.available) if allocation else None
+        )
+        size = allocation.pod.size if allocation else ask.size
+        ticket.devices = allocator.choose(allocation, size, ask.available)
+        for other in self._pod_cache.allocations.values():
+            if other is not allocation and other.given & ticket.devices:
                 other.given, other.refused = NOTHING, True  # The kubelet has seen it end.
 
-    async def _ticket_for(self, devices: Ids) -> _Ticket:
+    async def _ticket_for(self, devices: Ids) -> PendingAdmission:
         """A container that reuses an init container's devices comes with no preference asked."""
-        ticket, tenant = self._ticket, None
+        ticket, allocation = self._ticket, None
         if ticket and ticket.asked == len(devices):
             ticket.asked = None
             if devices <= ticket.devices or ticket.refusal or ticket.begun:
                 return ticket
-            tenant = ticket.tenant  # The kubelet has overruled our advice.
+            allocation = ticket.allocation  # The kubelet has overruled our advice.
         elif ticket and ticket.containers_left and ticket.begun and devices <= ticket.devices:
             return ticket
-        await _within_deadline(self._view.reread_all_pods(), self._view.reread_node())
-        tenant = tenant or identity.claimant(self._roster.tenants.values(), devices)
-        self._ticket = self._judge_unadvised(tenant, devices)
+        await _within_deadline(self._informers.reread_all_pods(), self._informers.reread_node())
+        allocation = allocation or identity.claimant(self._pod_cache.allocations.values(), devices)
+        self._ticket = self._judge_unadvised(allocation, devices)
         return self._ticket
 
-    def _judge_unadvised(self, tenant: Tenant | None, devices: Ids) -> _Ticket:
+    def _judge_unadvised(self, allocation: PodAllocation | None, devices: Ids) -> PendingAdmission:
         """Devices that we did not propose pass only where we might have."""
-        ticket, guard = _Ticket(tenant=tenant), self._site.guard()
-        if tenant and devices <= tenant.given:
-            ticket.devices, ticket.begun = tenant.given, True
+        ticket, allocator = PendingAdmission(allocation=allocation), self._state.allocator()
+        if allocation and devices <= allocation.given:
+            ticket.devices, ticket.begun = allocation.given, True
             return ticket
-        offer = tenant.promised if tenant and devices <= tenant.promised else devices
+        offer = allocation.promised if allocation and devices <= allocation.promised else devices
         try:
-            ticket.devices = guard.choose(tenant, tenant.pod.size if tenant else len(offer), offer)
+            ticket.devices = allocator.choose(
+                allocation, allocation.pod.size if allocation else len(offer), offer
+            )
         except Refused as refusal:
-            objection = guard.objection(tenant, offer)
+            objection = allocator.objection(allocation, offer)
             ticket.refusal = f"{objection}; {refusal}" if objection else str(refusal)
-        if tenant:
-            ticket.departure = guard.broken_promise(tenant, offer)
-            ticket.containers_left = len(tenant.pod.demand.needs)
+        if allocation:
+            ticket.departure = allocator.broken_promise(allocation, offer)
+            ticket.containers_left = len(allocation.pod.demand.needs)
         return ticket
 
-    def _admit(self, ticket: _Ticket, devices: Ids) -> None:
+    def _admit(self, ticket: PendingAdmission, devices: Ids) -> None:
         refusal = ticket.refusal
         if not refusal and not devices <= ticket.devices:
             refusal = f"devices {spell(devices)} are not part of this pod's set"
         if not refusal and not ticket.begun:
-            refusal = self._site.guard().objection(ticket.tenant, ticket.devices)
+            refusal = self._state.allocator().objection(ticket.allocation, ticket.devices)
         if refusal:
-            self._refuse(ticket.tenant, devices, refusal)
+            self._refuse(ticket.allocation, devices, refusal)
             raise Refused(refusal)
         if not ticket.certain:
-            self._roster.strays.append(ticket.devices)
-            self._site.bell.ring()
+            self._pod_cache.strays.append(ticket.devices)
+            self._state.notifier.ring()
         if not ticket.begun:
             self._record(ticket)
         ticket.begun, ticket.containers_left = True, max(0, ticket.containers_left - 1)
 
-    def _refuse(self, tenant: Tenant | None, devices: Ids, reason: str) -> None:
+    def _refuse(self, allocation: PodAllocation | None, devices: Ids, reason: str) -> None:
         self._ticket = None
-        if tenant and not tenant.pod.started:
-            tenant.given, tenant.refused = NOTHING, True
-            self._site.bell.ring()
+        if allocation and not allocation.pod.started:
+            allocation.given, allocation.refused = NOTHING, True
+            self._state.notifier.ring()
         self._metrics.admissions.labels("refused").inc()
         fields = {
-            "pod": tenant and tenant.pod.namespaced_name,
+            "pod": allocation and allocation.pod.namespaced_name,
             "devices": sorted(devices),
             "reason": reason,
         }
         log.warning("pod refused", extra=fields)
 
-    def _record(self, ticket: _Ticket) -> None:
-        tenant, outcome = ticket.tenant, "unassigned"
-        if tenant:
-            self._roster.give(tenant, ticket.devices)
-            if tenant.promised:
-                outcome = "assigned" if tenant.promised == ticket.devices else "moved"
+    def _record(self, ticket: PendingAdmission) -> None:
+        allocation, outcome = ticket.allocation, "unassigned"
+        if allocation:
+            self._pod_cache.give(allocation, ticket.devices)
+            if allocation.promised:
+                outcome = "assigned" if allocation.promised == ticket.devices else "moved"
             if outcome != "assigned":
                 message = (
                     f"the node gave the pod devices {spell(ticket.devices)}: {ticket.departure}"
                 )
-                self._events.pod(tenant.pod, "DevicesChosen", message, warning=outcome == "moved")
+                self._events.pod(
+                    allocation.pod, "DevicesChosen", message, warning=outcome == "moved"
+                )
         self._metrics.admissions.labels(outcome).inc()
-        fields = {"pod": tenant and tenant.pod.namespaced_name, "devices": sorted(ticket.devices)}
+        fields = {
+            "pod": allocation and allocation.pod.namespaced_name,
+            "devices": sorted(ticket.devices),
+        }
         log.info("pod admitted", extra={**fields, "outcome": outcome})
 
 
-def _trusting_the_kubelet(guard: Guard, available: Ids) -> Guard:
+def _trusting_the_kubelet(allocator: Allocator, available: Ids) -> Allocator:
     """With the API server away, a served pod whose devices are on offer again has ended."""
-    return replace(guard, tenants=[t for t in guard.tenants if not t.given or t.given - available])
+    return replace(
+        allocator,
+        allocations=[t for t in allocator.allocations if not t.given or t.given - available],
+    )
 
 
 async def _within_deadline(*reads: Awaitable[None]) -> bool:

@@ -20,14 +20,14 @@ from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.plugin.admission import Admission
 from extender.plugin.backends.base import Backend
-from extender.plugin.lingering import CLOSE_POLL
-from extender.plugin.listing import CautiousLister, KubeletAway, Lister
 from extender.plugin.metrics import Metrics
+from extender.plugin.node_state import NodeState, Snapshot
+from extender.plugin.open_devices import CLOSE_POLL
 from extender.plugin.ownership import Store
-from extender.plugin.reporting import Reporter
+from extender.plugin.pod_resources import CautiousLister, KubeletAway, Lister
+from extender.plugin.prestart import PreStart
 from extender.plugin.settings import PluginSettings
-from extender.plugin.site import Site, Snapshot
-from extender.plugin.starting import Starter
+from extender.plugin.status_writer import Reporter
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.loops import Clock, Transient, repeat
@@ -55,43 +55,43 @@ class Agent:
     ) -> None:
         """`resurvey` is the event that the backend's `Context.changed` sets."""
         self.metrics = metrics = metrics or Metrics()
-        self.site = site = Site(settings, api, backend, store, clock, metrics)
+        self.state = state = NodeState(settings, api, backend, store, clock, metrics)
         self.ready = asyncio.Event()
         """Set once there is a device list to give to the kubelet."""
         self._settings, self._api, self._clock = settings, api, clock
         self._events = Recorder(api, "fabricfit-plugin", clock)
         self._lister = CautiousLister(lister)
-        self.starter = Starter(site, self._lister, settings.activation)
-        self.admission = Admission(site, self._lister, self.starter, self._events, metrics)
-        self._reporter = Reporter(site, self._events, metrics)
+        self.prestart = PreStart(state, self._lister, settings.activation)
+        self.admission = Admission(state, self._lister, self.prestart, self._events, metrics)
+        self._reporter = Reporter(state, self._events, metrics)
         self._resurvey = resurvey or asyncio.Event()
         self._snapshot: Snapshot | None = None
         self._next_list = asyncio.Event()  # Set, and replaced, when the device list changes.
         self._unpublished = asyncio.Event()
         self._publishing = asyncio.Lock()
         self._listed_at = -math.inf
-        metrics.cache_age.set_function(lambda: site.view.age)
+        metrics.cache_age.set_function(lambda: state.informers.age)
 
     @property
     def resource(self) -> str:
-        return self.site.hardware.layout.resource
+        return self.state.hardware.layout.resource
 
     async def run(self) -> NoReturn:
-        site = self.site
-        if site.activator:
-            await site.activator.load()
+        state = self.state
+        if state.activator:
+            await state.activator.load()
         async with asyncio.TaskGroup() as tasks:
-            for job in (self._events.run(), *(each.run() for each in site.view.watchers)):
+            for job in (self._events.run(), *(each.run() for each in state.informers.watchers)):
                 tasks.create_task(job)
-            if site.activator:  # The handshake after a restart cannot wait for the API server.
+            if state.activator:  # The handshake after a restart cannot wait for the API server.
                 interval = self._settings.activation.interval
-                tasks.create_task(self._loop("activation", site.activator.reconcile, interval))
-            await site.hardware.look()
-            await site.view.synced()
+                tasks.create_task(self._loop("activation", state.activator.reconcile, interval))
+            await state.hardware.look()
+            await state.informers.synced()
             self._serve_resource()
             with suppress(KubeletAway):
                 await self._list()
-            tick = site.hardware.backend.tick
+            tick = state.hardware.backend.tick
             tasks.create_task(repeat("survey", self._survey, every=tick, sooner=self._resurvey))
             tasks.create_task(self._loop("review", self._review, _ROUTINE))
             tasks.create_task(self._loop("list", self._list_if_due, 1.0, spacing=0.25))
@@ -126,49 +126,49 @@ class Agent:
                     await self._review()
                     await self._publish()
                 await self._events.flush()
-                tenants = self.site.roster.tenants.values()
-                while any(t.devices and not (t.given or t.pod.started) for t in tenants):
+                allocations = self.state.pod_cache.allocations.values()
+                while any(t.devices and not (t.given or t.pod.started) for t in allocations):
                     await asyncio.sleep(0.05)
 
     def _set_absence(self, why: str | None) -> None:
-        if self.site.absence != STOPPED:
-            self.site.absence = why
-            self.site.bell.ring()
+        if self.state.absence != STOPPED:
+            self.state.absence = why
+            self.state.notifier.ring()
 
     def _loop(
         self, name: str, step: Callable[[], Awaitable[None]], every: float, spacing: float = 0.0
     ) -> Coroutine[Any, Any, NoReturn]:
-        return repeat(name, step, every=every, sooner=self.site.bell.listen(), spacing=spacing)
+        return repeat(name, step, every=every, sooner=self.state.notifier.listen(), spacing=spacing)
 
     async def _survey(self) -> None:
-        await self.site.hardware.look()
+        await self.state.hardware.look()
         self._serve_resource()
 
     def _serve_resource(self) -> None:
-        if self.site.roster.serve(self.resource):
-            self.site.roster.restore(self.site.published().held)
+        if self.state.pod_cache.serve(self.resource):
+            self.state.pod_cache.restore(self.state.published().held)
 
     async def _list_if_due(self) -> None:
-        if self.site.roster.in_doubt or self._clock() - self._listed_at >= _ROUTINE_LIST:
+        if self.state.pod_cache.in_doubt or self._clock() - self._listed_at >= _ROUTINE_LIST:
             with suppress(KubeletAway):
                 await self._list()
 
     async def _list(self) -> None:
-        roster = self.site.roster
+        pod_cache = self.state.pod_cache
         if not self.resource:
             return
         try:
-            roster.observe(await self._lister.list_when_calm(self.resource))
+            pod_cache.observe(await self._lister.list_when_calm(self.resource))
         except KubeletAway as error:
-            self.site.unlisted = str(error)
+            self.state.unlisted = str(error)
             raise
         self._listed_at = self._clock()
-        if roster.half_hidden():
-            roster.observe_checkpoint(await self._lister.checkpoint(self.resource))
+        if pod_cache.half_hidden():
+            pod_cache.observe_checkpoint(await self._lister.checkpoint(self.resource))
 
     async def _check_open_devices(self) -> None:
         """Nothing announces a close, so it is polled for while a pod waits."""
-        lingering = self.site.lingering
+        lingering = self.state.lingering
         await lingering.check()
         while lingering.waiting():
             await asyncio.sleep(CLOSE_POLL)
@@ -178,7 +178,7 @@ class Agent:
         """The kubelet hears first. A chip that goes is then off its list before the extender can
         know, and one that returns is on it before the extender can assign it.
         """
-        before, self._snapshot = self._snapshot, self.site.snapshot()
+        before, self._snapshot = self._snapshot, self.state.snapshot()
         if before is None or before.health != self._snapshot.health:
             self._next_list.set()
             self._next_list = asyncio.Event()
@@ -190,7 +190,7 @@ class Agent:
     async def _publish(self) -> None:
         """Compares with the node as watched, so it also undoes what others remove or edit."""
         async with self._publishing:
-            node, snapshot = self.site.view.node, self._snapshot
+            node, snapshot = self.state.informers.node, self._snapshot
             if snapshot is None:
                 return
             wanted = {Status.KEY: snapshot.status.dump()}

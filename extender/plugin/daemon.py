@@ -12,13 +12,13 @@ from extender.kube.api import Api, connect
 from extender.kube.credentials import Credentials
 from extender.plugin.agent import Agent
 from extender.plugin.backends.base import Backend
-from extender.plugin.backends.opening import open_backend
+from extender.plugin.backends.registry import open_backend
 from extender.plugin.metrics import Metrics
+from extender.plugin.node_state import STARTING
 from extender.plugin.ownership import StateFile, this_boot
-from extender.plugin.podresources import KubeletLister
+from extender.plugin.pod_resources_client import KubeletLister
 from extender.plugin.registration import stay_registered
 from extender.plugin.settings import PluginSettings
-from extender.plugin.site import STARTING
 from extender.plugin.sockets import Sockets
 from extender.runtime.errors import UserError
 
@@ -94,10 +94,10 @@ class Daemon:
     def _unready(self) -> str | None:
         if self._agent is None:
             return "another instance of the plugin serves this node"
-        site = self._agent.site
-        if site.absence == STARTING:
-            return site.hardware.survey.blocked or f"{STARTING}; waiting for the API server"
-        return site.absence
+        state = self._agent.state
+        if state.absence == STARTING:
+            return state.hardware.discover.blocked or f"{STARTING}; waiting for the API server"
+        return state.absence
 
 
 def _first(error: BaseException) -> BaseException:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from extender.core.node_info import NO_LAYOUT
-from extender.plugin.backends.base import Backend, Survey
-from extender.plugin.damping import Damper
-from extender.plugin.listing import Ids
+from extender.plugin.backends.base import Backend, Discovery
+from extender.plugin.debounce import Damper
+from extender.plugin.pod_resources import Ids
 from extender.records.topology import Topology
 from extender.runtime.loops import Clock
 
@@ -21,7 +21,7 @@ class Hardware:
         self, backend: Backend, damper: Damper, clock: Clock, changed: Callable[[], None]
     ) -> None:
         self.backend = backend
-        self.survey = Survey(topology=None, blocked="the plugin has not yet seen the hardware")
+        self.discover = Discovery(topology=None, blocked="the plugin has not yet seen the hardware")
         self.topology: Topology | None = None
         self.layout = NO_LAYOUT
         self.table: Mapping[int, Ids] = {}
@@ -30,19 +30,19 @@ class Hardware:
 
     async def look(self) -> None:
         try:
-            survey = await self.backend.survey()
+            discover = await self.backend.discover()
         except Exception as error:  # A bug in a backend must close the node, not go unseen.
             log.exception("the survey failed")
-            survey = Survey(topology=None, blocked=f"cannot survey the hardware: {error!r}")
-        if survey.topology is None:
+            discover = Discovery(topology=None, blocked=f"cannot survey the hardware: {error!r}")
+        if discover.topology is None:
             # Nothing was seen, so nothing is known to have recovered.
-            withheld = {**self.survey.withheld, **survey.withheld}
+            withheld = {**self.discover.withheld, **discover.withheld}
         else:
-            withheld = self._damper.damp(survey.withheld, survey.busy, self._clock())
-            self._learn(survey.topology)
-        survey = replace(survey, withheld=withheld)
-        if survey != self.survey:
-            self.survey = survey
+            withheld = self._damper.damp(discover.withheld, discover.busy, self._clock())
+            self._learn(discover.topology)
+        discover = replace(discover, withheld=withheld)
+        if discover != self.discover:
+            self.discover = discover
             self._changed()
 
     def partition_of(self, devices: Ids) -> int | None:

@@ -16,7 +16,7 @@ from extender.kubelet.deviceplugin_pb2_grpc import (
     add_DevicePluginServicer_to_server,
 )
 from extender.plugin.agent import Agent
-from extender.plugin.listing import KubeletAway
+from extender.plugin.pod_resources import KubeletAway
 from extender.plugin.service import OPTIONS, Service
 from extender.plugin.sockets import Sockets, inode, is_served
 from extender.runtime.loops import Backoff, wait_at_most

@@ -10,8 +10,8 @@ import grpc
 from extender.kubelet import deviceplugin_pb2 as pb
 from extender.kubelet.deviceplugin_pb2_grpc import DevicePluginServicer
 from extender.plugin.agent import Agent
-from extender.plugin.backends.base import Grant
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
+from extender.plugin.backends.base import ContainerEdits
 
 OPTIONS = pb.DevicePluginOptions(pre_start_required=True, get_preferred_allocation_available=True)
 
@@ -76,7 +76,7 @@ class Service(DevicePluginServicer):
     ) -> pb.PreStartContainerResponse:
         with self._calls.labels("PreStartContainer").time():
             try:
-                await self._agent.starter.pre_start(request.devices_ids)
+                await self._agent.prestart.pre_start(request.devices_ids)
             except Refused as refusal:
                 self._agent.metrics.delayed_starts.inc()
                 await context.abort(grpc.StatusCode.UNAVAILABLE, f"fabricfit: {refusal}")
@@ -88,7 +88,7 @@ class Service(DevicePluginServicer):
             self.ended.set()
 
 
-def _response(grant: Grant) -> pb.ContainerAllocateResponse:
+def _response(grant: ContainerEdits) -> pb.ContainerAllocateResponse:
     return pb.ContainerAllocateResponse(
         envs=grant.variables,
         mounts=[pb.Mount(**mount._asdict()) for mount in grant.mounts],

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from extender.plugin.hardware import Hardware
-from extender.plugin.listing import Ids
-from extender.plugin.roster import NOTHING, Roster
+from extender.plugin.pod_cache import NOTHING, PodCache
+from extender.plugin.pod_resources import Ids
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,33 +23,35 @@ class Usage:
         return sorted(p for p in others if p != partition and self.table.get(p, NOTHING) & members)
 
 
-def read_usage(hardware: Hardware, roster: Roster, withheld: Collection[str]) -> Usage:
+def read_usage(hardware: Hardware, pod_cache: PodCache, withheld: Collection[str]) -> Usage:
     """An assignment that Allocate would not honour asks for nothing."""
-    tenants = sorted(roster.tenants.values(), key=lambda t: (not t.in_hand, t.seniority))
-    leftovers = list(roster.leftovers().values())
-    served = [t.in_hand for t in tenants if t.in_hand] + roster.strays + leftovers
+    allocations = sorted(pod_cache.allocations.values(), key=lambda t: (not t.in_hand, t.seniority))
+    leftovers = list(pod_cache.leftovers().values())
+    served = [t.in_hand for t in allocations if t.in_hand] + pod_cache.strays + leftovers
     ready: list[Ids] = []
     waiting: list[Ids] = []
     taken = NOTHING.union(withheld, *served)
-    for tenant in tenants:
-        if tenant.in_hand or not tenant.devices & taken:
-            (ready if tenant.cleared else waiting).append(tenant.devices)
-            taken |= tenant.devices
+    for allocation in allocations:
+        if allocation.in_hand or not allocation.devices & taken:
+            (ready if allocation.cleared else waiting).append(allocation.devices)
+            taken |= allocation.devices
 
     def numbers(sets: list[Ids]) -> list[int]:
         return [number for number in map(hardware.partition_of, sets) if number is not None]
 
     # Once the kubelet has given a device to another pod, it has done with the one before.
-    vanished = (old for old in roster.vanished if not any(old & new for new in served))
-    running = NOTHING.union(*(t.devices for t in tenants if t.pod.started), *leftovers, *vanished)
-    if not roster.complete:
+    vanished = (old for old in pod_cache.vanished if not any(old & new for new in served))
+    running = NOTHING.union(
+        *(t.devices for t in allocations if t.pod.started), *leftovers, *vanished
+    )
+    if not pod_cache.complete:
         running = frozenset(device.id for device in hardware.layout.devices)
     return Usage(
         table=hardware.table,
-        wanted=tuple(dict.fromkeys(numbers(ready + roster.strays + leftovers))),
+        wanted=tuple(dict.fromkeys(numbers(ready + pod_cache.strays + leftovers))),
         awaited=frozenset(numbers(waiting)),
         occupied=frozenset(numbers(served)),
         running=running,
-        arriving=NOTHING.union(*(t.given for t in tenants if t.cleared)) - running,
+        arriving=NOTHING.union(*(t.given for t in allocations if t.cleared)) - running,
         spoken_for=taken | running,
     )

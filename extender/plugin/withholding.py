@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from extender.plugin.hardware import Hardware
-from extender.plugin.lingering import Lingering
-from extender.plugin.listing import Ids
-from extender.plugin.view import View
+from extender.plugin.informers import Informers
+from extender.plugin.open_devices import OpenDevices
+from extender.plugin.pod_resources import Ids
 from extender.records import withhold
 from extender.records.base import BadRecord
 from extender.runtime.errors import clipped
@@ -41,16 +41,16 @@ class Verdict:
 class Withholding:
     """A device returns by itself once no source names it."""
 
-    def __init__(self, hardware: Hardware, view: View, lingering: Lingering) -> None:
-        self._hardware, self._view, self._lingering = hardware, view, lingering
+    def __init__(self, hardware: Hardware, informers: Informers, lingering: OpenDevices) -> None:
+        self._hardware, self._informers, self._lingering = hardware, informers, lingering
         self._typed: Mapping[str, str] = {}
 
     def judge(self, now: float) -> Verdict:
         fault = self._read_annotation()
-        claimed = self._view.roster.claimed()
+        claimed = self._informers.pod_cache.claimed()
         sources: dict[Source, Mapping[str, str]] = {
             "operator": self._typed,
-            "hardware": self._hardware.survey.withheld,
+            "hardware": self._hardware.discover.withheld,
             "open": dict.fromkeys(self._lingering.since.keys() - claimed, STILL_OPEN),
         }
         causes = {}
@@ -66,7 +66,7 @@ class Withholding:
         at a kubelet restart. One that is merely open stays on offer for a while, since a pod may
         have been bound to it before the extender could know.
         """
-        if not self._view.roster.complete:
+        if not self._informers.pod_cache.complete:
             return frozenset()
         return frozenset(
             device
@@ -78,7 +78,7 @@ class Withholding:
         """A mistyped annotation leaves the last good one in force."""
         if self._hardware.topology is None:
             return None
-        text = self._view.node.annotations.get(withhold.KEY, "")
+        text = self._informers.node.annotations.get(withhold.KEY, "")
         try:
             self._typed = withhold.read_withheld(text, self._hardware.layout.devices)
         except BadRecord as error:

@@ -5,7 +5,6 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
-from extender.plugin.backends.ascend.roster import load_roster
 
 from extender.core import allocate
 from extender.core.gangs.holds import holds_by_gang
@@ -13,6 +12,7 @@ from extender.core.ledger import Ledger
 from extender.fabrics.composable.device_health import HEALTH
 from extender.fabrics.composable.objects import Growth, Request
 from extender.lab import manifests
+from extender.plugin.backends.ascend.known_chips import load_known_chips
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.ownership import StateFile
 from extender.records.assignment import Assignment
@@ -139,7 +139,7 @@ def test_the_learned_module_map_is_kept(state):
 
 
 def test_the_ascend_roster_is_kept(state):
-    node_index = load_roster(state)
+    node_index = load_known_chips(state)
     known, dead = node_index.chips
     assert (node_index.family, known.physical, dead.physical, dead.slot) == ("910C", 3, 4, None)
     assert (known.slot.card, known.slot.chip, known.logic, known.pci) == (1, 1, 2, "0000:a3:00.0")

@@ -41,8 +41,8 @@ def test_each_setting_keeps_its_variable(command, monkeypatch):
 
 async def test_a_topology_file_gives_containers_the_same():
     backend = FileBackend(FOLDER / "topology.yaml", None)
-    survey, grant = await backend.survey(), backend.grant(["0", "1"])
-    assert (survey.topology.resource, survey.withheld) == ("example.com/card", {"1": "fan"})
+    discover, grant = await backend.discover(), backend.grant(["0", "1"])
+    assert (discover.topology.resource, discover.withheld) == ("example.com/card", {"1": "fan"})
     assert grant.variables == {"CARD_MODE": "fabric", "CARDS": "a,b"}
     assert list(grant.device_nodes) == ["/dev/cardctl", "/dev/card0", "/dev/card1"]
 

@@ -5,10 +5,10 @@ import asyncio
 from extender.plugin.backends.base import (
     AwaitingResume,
     Backend,
+    ContainerEdits,
+    Discovery,
     FabricAway,
-    Grant,
     PartitionFault,
-    Survey,
 )
 
 
@@ -82,8 +82,8 @@ class MemoryBackend(Backend):
         self.open = set()
         self.blocked = None
 
-    async def survey(self):
-        return Survey(
+    async def discover(self):
+        return Discovery(
             topology=self.topology,
             withheld=dict(self.withheld),
             busy=frozenset(self.busy),
@@ -92,7 +92,7 @@ class MemoryBackend(Backend):
         )
 
     def grant(self, devices):
-        return Grant(device_nodes=[f"/dev/gpu{device}" for device in devices])
+        return ContainerEdits(device_nodes=[f"/dev/gpu{device}" for device in devices])
 
     async def still_open(self, devices):
         return frozenset(self.open.intersection(devices))

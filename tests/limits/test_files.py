@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from extender.plugin.backends.ascend.node_index import load_roster
+from extender.plugin.backends.ascend.node_index import load_known_chips
 from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -21,7 +21,7 @@ from extender.plugin.backends.nvidia import cdi
 from extender.plugin.backends.nvidia.module_maps import choose_map
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.ownership import StateFile
-from extender.plugin.podresources import KubeletLister
+from extender.plugin.pod_resources_client import KubeletLister
 from extender.plugin.settings import PluginSettings
 from extender.records.selector import Selector
 from extender.records.topology import Topology
@@ -56,7 +56,7 @@ def plugin_settings(path):
 
 
 def topology_file(path):
-    published = asyncio.run(FileBackend(path, None).survey()).topology
+    published = asyncio.run(FileBackend(path, None).discover()).topology
     assert Topology.parse(published.dump()) == published
 
 
@@ -181,7 +181,7 @@ def ownership(state):
 STATE = {
     "partitions.json": (ownership, {"boot": "b", "active": [1], "owned": [1]}),
     "ascend-chips.json": (
-        load_roster,
+        load_known_chips,
         {"family": "910B", "chips": [{"physical": 0, "slot": [0, 0], "logic": 0, "pci": "a"}]},
     ),
     "nvidia-board.json": (

@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 import pytest
 
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 from tests.plugin.virtual import clock, virtual_time
 from tests.plugin.world import World
 

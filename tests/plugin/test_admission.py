@@ -5,7 +5,7 @@ import pytest
 
 from extender.core.holds import Hold, Restriction
 from extender.lab import container
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 from extender.records.holds import write_holds_and_restrictions
 from tests.plugin.virtual import clock, virtual_time
 from tests.plugin.world import World
@@ -320,7 +320,7 @@ async def test_a_fault_elsewhere_does_not_cost_a_pod_its_set(broken):
         if broken == "chip":
             world.backend.withheld["5"] = "unreadable"
         if broken == "survey":
-            world.backend.survey = None
+            world.backend.discover = None
         await sleep(6)
         world.api.down, world.lister.away = broken == "api", broken == "lister"
         began = clock()
@@ -381,7 +381,7 @@ async def test_a_static_pod_that_the_api_lacks_is_served_and_reported():
         ids = await world.agent.admission.prefer(2, "01234567")
         await world.agent.admission.allocate(ids)
         world.lister.pods["static"] = {"main": frozenset(ids)}
-        await world.agent.starter.pre_start(ids)
+        await world.agent.prestart.pre_start(ids)
         await sleep(10)
         assert world.status.held == {"default/static": ids}
         assert [world.fabric.table[number] for number in world.fabric.on] == [set(ids)]

@@ -34,20 +34,20 @@ def opened(folder, content, resource=None):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 async def test_a_file_loads_however_it_was_saved(tmp_path, text, encoding, newline):
     backend = opened(tmp_path, text.replace("\n", newline).encode(encoding))
-    assert (await backend.survey()).topology == Topology.from_document(h100())
+    assert (await backend.discover()).topology == Topology.from_document(h100())
     grant = backend.grant(["0"])
     assert not (grant.variables or grant.device_nodes)
 
 
 async def test_a_file_may_add_device_nodes_variables_and_faults(tmp_path):
     backend = opened(tmp_path, TYPED, resource="example.com/other")
-    survey, grant = await backend.survey(), backend.grant(["0", "1"])
-    assert survey.topology.resource == "example.com/other"
-    assert [device.pci for device in survey.topology.devices[:2]] == [
+    discover, grant = await backend.discover(), backend.grant(["0", "1"])
+    assert discover.topology.resource == "example.com/other"
+    assert [device.pci for device in discover.topology.devices[:2]] == [
         "0000:19:00.0",
         "0000:3b:00.0",
     ]
-    assert survey.withheld == {"2": "no fan"}
+    assert discover.withheld == {"2": "no fan"}
     assert grant.variables == {"MODE": "fast", "VISIBLE": "0,1"}
     assert grant.device_nodes == ["/dev/ctl", "/dev/gpu0", "/dev/gpu1"]
 
@@ -73,11 +73,11 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, content, complaint):
 
 async def test_the_file_is_followed_and_a_bad_edit_blocks_the_node_until_it_is_mended(tmp_path):
     backend = opened(tmp_path, TYPED)
-    good = (await backend.survey()).topology
+    good = (await backend.discover()).topology
     (tmp_path / "node.yaml").write_text("devices: [")
-    survey = await backend.survey()
-    assert (survey.topology, survey.withheld) == (good, {"2": "no fan"})
-    assert "node.yaml is neither" in survey.blocked
+    discover = await backend.discover()
+    assert (discover.topology, discover.withheld) == (good, {"2": "no fan"})
+    assert "node.yaml is neither" in discover.blocked
     (tmp_path / "node.yaml").write_text(json.dumps(h100()))
-    survey = await backend.survey()
-    assert (len(survey.topology.devices), survey.blocked) == (8, None)
+    discover = await backend.discover()
+    assert (len(discover.topology.devices), discover.blocked) == (8, None)

@@ -8,8 +8,8 @@ import grpc
 import pytest
 
 from extender.lab import binaries, free_port, wait_for
-from extender.plugin.listing import KubeletAway
-from extender.plugin.podresources import KubeletLister
+from extender.plugin.pod_resources import KubeletAway
+from extender.plugin.pod_resources_client import KubeletLister
 from extender.plugin.registration import stay_registered
 from extender.plugin.sockets import Sockets, is_served
 from extender.runtime.errors import UserError

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from extender.lab import h100, is_valid_set
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 from tests.plugin.virtual import virtual_time
 from tests.plugin.world import World
 

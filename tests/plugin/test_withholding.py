@@ -4,7 +4,7 @@ from asyncio import sleep
 import pytest
 
 from extender.lab import container, h100
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 from extender.records.topology import Topology
 from tests.plugin.virtual import virtual_time
 from tests.plugin.world import World

@@ -13,8 +13,8 @@ from extender.core.demand import Role, read_demand
 from extender.kube.api import PODS, Api
 from extender.lab import h100, pod
 from extender.plugin.agent import Agent
-from extender.plugin.guard import Refused
-from extender.plugin.listing import KubeletAway
+from extender.plugin.allocator import Refused
+from extender.plugin.pod_resources import KubeletAway
 from extender.plugin.settings import PluginSettings
 from extender.records.status import Status
 from extender.records.topology import Topology
@@ -208,7 +208,7 @@ class World:
 
     async def start(self, name):
         for ids in self.lister.pods[name].values():
-            await self.agent.starter.pre_start(ids)
+            await self.agent.prestart.pre_start(ids)
         self.set_phase(name, "Running")
 
     async def run(self, name, devices="", **options):

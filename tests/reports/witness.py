@@ -8,7 +8,7 @@ import pytest
 
 import extender
 from extender.lab.errors import WaitTimeout
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 
 RECORD = "outcomes.jsonl"
 

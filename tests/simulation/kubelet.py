@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from extender.lab.topologies import RESOURCE
-from extender.plugin.guard import Refused
+from extender.plugin.allocator import Refused
 from tests.simulation.apiserver import is_finished, is_terminating, name_of, uid_of
 from tests.simulation.boards import spell
 from tests.simulation.network import Link
@@ -203,7 +203,7 @@ class Kubelet:
         await asyncio.sleep(self._chance.uniform(0.01, 0.5))
         try:
             for ids in list(machine.records.get(uid, {}).values()):
-                await self._ask(self._agent.starter.pre_start(ids), _PRE_START_TIMEOUT)
+                await self._ask(self._agent.prestart.pre_start(ids), _PRE_START_TIMEOUT)
         except (Refused, Gone) as error:
             self._world.journal.step("held back", self.process.name, f"{uid}: {error}")
             await asyncio.sleep(3)

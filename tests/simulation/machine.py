@@ -7,10 +7,10 @@ from extender.kube.api import Api
 from extender.lab.manifests import node
 from extender.lab.topologies import RESOURCE, device_ids
 from extender.plugin.agent import Agent
+from extender.plugin.allocator import Refused
 from extender.plugin.backends.base import FabricAway, PartitionFault
-from extender.plugin.guard import Refused
-from extender.plugin.listing import KubeletAway
 from extender.plugin.ownership import Ownership
+from extender.plugin.pod_resources import KubeletAway
 from extender.plugin.settings import PluginSettings
 from extender.records.topology import Topology
 from tests.doubles.fabric import MemoryBackend, MemoryFabric

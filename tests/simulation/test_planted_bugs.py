@@ -10,10 +10,10 @@ from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.kube.watch import Watcher
 from extender.plugin.activation import Activator
-from extender.plugin.guard import Guard
-from extender.plugin.lingering import Lingering
-from extender.plugin.starting import Starter
-from extender.plugin.view import View
+from extender.plugin.allocator import Allocator
+from extender.plugin.informers import Informers
+from extender.plugin.open_devices import OpenDevices
+from extender.plugin.prestart import PreStart
 from extender.scheduler.binding import Binder
 from extender.scheduler.requeue import Requeuer
 from extender.scheduler.service import Service
@@ -104,29 +104,31 @@ def test_an_extender_that_ignores_withheld_chips_is_caught(monkeypatch, first_fa
 
 
 def test_a_plugin_that_lets_the_kubelet_choose_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(Guard, "objection", lambda *_: None)
-    monkeypatch.setattr(Guard, "choose", lambda guard, tenant, size, available: available)
-    monkeypatch.setattr(Guard, "share", lambda *_: ())
+    monkeypatch.setattr(Allocator, "objection", lambda *_: None)
+    monkeypatch.setattr(
+        Allocator, "choose", lambda allocator, allocation, size, available: available
+    )
+    monkeypatch.setattr(Allocator, "share", lambda *_: ())
     assert_caught(first_failure("bypass"), "valid", "was allocated")
 
 
 def test_a_plugin_that_trusts_its_watch_for_withheld_chips_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(View, "reread_node", answering(None))
+    monkeypatch.setattr(Informers, "reread_node", answering(None))
     with patch.object(faults, "RATES", [0.005]):  # A chip must go just as a pod comes for it.
         assert_caught(first_failure("withholding", "watches"), "withheld", "was allocated")
 
 
 def test_starting_before_the_partition_is_active_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(Starter, "_activate", answering(True))
+    monkeypatch.setattr(PreStart, "_activate", answering(True))
     assert_caught(first_failure("fabric"), "valid", "which is not active")
 
 
 def test_starting_on_devices_that_are_still_open_is_caught(monkeypatch, first_failure):
-    async def wave_through(lingering, tenant):
-        tenant.cleared = True
+    async def wave_through(lingering, allocation):
+        allocation.cleared = True
         return True
 
-    monkeypatch.setattr(Lingering, "clear", wave_through)
+    monkeypatch.setattr(OpenDevices, "clear", wave_through)
     assert_caught(first_failure("force"), "exclusive", "open")
 
 

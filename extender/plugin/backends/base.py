@@ -29,7 +29,7 @@ class Context:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Survey:
+class Discovery:
     """One look at the hardware. A fault is part of the answer, never an exception."""
 
     topology: Topology | None
@@ -51,7 +51,7 @@ class Mount(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grant:
+class ContainerEdits:
     """What a container needs in order to use its devices. The plugin adds FABRICFIT_DEVICES."""
 
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -98,10 +98,10 @@ class Backend(ABC):
     """Seconds between surveys."""
 
     @abstractmethod
-    async def survey(self) -> Survey: ...
+    async def discover(self) -> Discovery: ...
 
     @abstractmethod
-    def grant(self, devices: Sequence[str]) -> Grant:
+    def grant(self, devices: Sequence[str]) -> ContainerEdits:
         """From what the last survey learned, with no I/O: the kubelet's main loop is waiting."""
 
     async def still_open(self, devices: Collection[str]) -> frozenset[str]:

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from extender.plugin.backends.base import Backend, Survey
+from extender.plugin.backends.base import Backend, Discovery
 from extender.plugin.backends.fabric_manager.backend import FabricManagerBackend
-from extender.plugin.backends.opening import open_backend
+from extender.plugin.backends.registry import open_backend
 from extender.plugin.doctor.checks import Check, failed_because
 from extender.plugin.doctor.containers import check_containers
 from extender.plugin.doctor.devices import check_survey
@@ -22,7 +22,7 @@ from extender.runtime.errors import UserError
 @dataclass
 class Examination:
     checks: list[Check]
-    survey: Survey = field(default_factory=lambda: Survey(topology=None))
+    discover: Discovery = field(default_factory=lambda: Discovery(topology=None))
 
     @property
     def failures(self) -> int:
@@ -58,21 +58,21 @@ def _open_harmless(settings: PluginSettings, scratch: Path) -> Backend:
 
 
 async def _examine_hardware(backend: Backend, settings: PluginSettings) -> Examination:
-    survey = await backend.survey()
+    discover = await backend.discover()
     may_be_empty = settings.backend == "nvml" and settings.nvml.composable
     checks = []
     if isinstance(backend, FabricManagerBackend):
-        checks = await _check_board(backend, survey, settings)
+        checks = await _check_board(backend, discover, settings)
     elif settings.backend == "nvml":
         checks = await check_containers(settings.nvml, may_be_empty=may_be_empty)
     said = {f"{check.detail}; {check.remedy}" for check in checks}
-    if survey.blocked not in said:
-        checks += check_survey(survey, may_be_empty=may_be_empty)
-    return Examination(checks, survey)
+    if discover.blocked not in said:
+        checks += check_survey(discover, may_be_empty=may_be_empty)
+    return Examination(checks, discover)
 
 
 async def _check_board(
-    backend: FabricManagerBackend, survey: Survey, settings: PluginSettings
+    backend: FabricManagerBackend, discover: Discovery, settings: PluginSettings
 ) -> list[Check]:
     own = settings.fabric_manager
     checks = await check_service(backend.fabric, settings)
@@ -82,7 +82,7 @@ async def _check_board(
         checks += await check_containers(own, may_be_empty=False)
     else:
         checks += check_passthrough(own)
-    if own.runtime == "kata" and (topology := survey.topology):
+    if own.runtime == "kata" and (topology := discover.topology):
         nodes = {each.id: backend.grant([each.id]).device_nodes for each in topology.devices}
         checks.append(check_cdi(own.cdi_dir, topology.resource, nodes))
     return [*checks, check_state_dir(settings)]

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from extender.plugin.backends.ascend import servers
+from extender.plugin.backends.ascend.known_chips import Chip, KnownChips, load_known_chips
 from extender.plugin.backends.ascend.monitor import Monitor
 from extender.plugin.backends.ascend.npu_smi import NpuSmi, NpuSmiError
 from extender.plugin.backends.ascend.output import Slot
-from extender.plugin.backends.ascend.roster import Chip, Roster, load_roster
 from extender.plugin.backends.ascend.settings import AscendSettings, Family
-from extender.plugin.backends.base import Backend, Context, Grant, Mount, Survey
-from extender.plugin.backends.remembering import remember
+from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery, Mount
+from extender.plugin.backends.checkpoint import remember
 from extender.records.base import MOST_DEVICES
 
 log = logging.getLogger(__name__)
@@ -41,18 +41,18 @@ class Ascend(Backend):
         self.tick = settings.tick
         self._settings, self._context = settings, context
         self._npu_smi = NpuSmi(settings.npu_smi, settings.timeout)
-        self._saved = load_roster(context.state_dir)
+        self._saved = load_known_chips(context.state_dir)
         self._family: Family | None = settings.family
         self._no_family = "npu-smi has not yet listed the chips"
         self._monitors: dict[int, Monitor] = {}
         self._addresses: dict[Slot, str | None] = {}
         self._device_nodes: frozenset[str] = frozenset()
         self._errands: dict[Errand, Hashable] = {}
-        self._told: Survey | None = None
+        self._told: Discovery | None = None
         for chip in self._saved.chips:
             self._enrol(chip)
 
-    async def survey(self) -> Survey:
+    async def discover(self) -> Discovery:
         self._device_nodes = await asyncio.to_thread(_list_nodes, self._settings.dev_dir)
         for match in filter(None, map(_CHIP_NODE.fullmatch, self._device_nodes)):
             self._enrol(Chip(physical=int(match[1])))
@@ -64,16 +64,16 @@ class Ascend(Backend):
         self._told = self._summary()
         return self._told
 
-    def grant(self, devices: Sequence[str]) -> Grant:
+    def grant(self, devices: Sequence[str]) -> ContainerEdits:
         physical = sorted(map(_physical_id, devices))
         mounts = [Mount(path, path) for path in self._settings.mounts]
         if self._settings.runtime:
             visible = ",".join(map(str, physical))
             variables = {"ASCEND_VISIBLE_DEVICES": visible, "ASCEND_RUNTIME_OPTIONS": ""}
-            return Grant(variables=variables, mounts=mounts)
+            return ContainerEdits(variables=variables, mounts=mounts)
         nodes = [f"davinci{number}" for number in physical]
         nodes += [name for name in _SHARED_NODES if name in self._device_nodes]
-        return Grant(device_nodes=[f"/dev/{name}" for name in nodes], mounts=mounts)
+        return ContainerEdits(device_nodes=[f"/dev/{name}" for name in nodes], mounts=mounts)
 
     async def still_open(self, devices: Collection[str]) -> frozenset[str]:
         answers = await asyncio.gather(
@@ -149,33 +149,33 @@ class Ascend(Backend):
         except NpuSmiError as error:
             log.warning("the chips' PCI addresses are not known yet: %s", error)
 
-    def _roster(self) -> Roster:
+    def _known_chips(self) -> KnownChips:
         """What the driver has said since the start, and from memory whatever it has not."""
         chips = tuple(monitor.chip for _, monitor in sorted(self._monitors.items()))
-        return Roster(family=self._family or self._saved.family, chips=chips)
+        return KnownChips(family=self._family or self._saved.family, chips=chips)
 
     async def _remember(self) -> None:
-        if (roster := self._roster()) != self._saved:
-            self._saved = roster
-            await asyncio.to_thread(remember, roster, self._context.state_dir)
+        if (known_chips := self._known_chips()) != self._saved:
+            self._saved = known_chips
+            await asyncio.to_thread(remember, known_chips, self._context.state_dir)
 
-    def _summary(self) -> Survey:
-        roster = self._roster()
-        if not roster.chips:
-            return Survey(
+    def _summary(self) -> Discovery:
+        known_chips = self._known_chips()
+        if not known_chips.chips:
+            return Discovery(
                 topology=None,
                 blocked=f"{self._settings.dev_dir} has no davinci device nodes; "
                 "load the Ascend driver, and mount the host's /dev for the plugin",
             )
-        if roster.family is None:
-            return Survey(topology=None, blocked=self._no_family)
+        if known_chips.family is None:
+            return Discovery(topology=None, blocked=self._no_family)
         findings = {
-            servers.device_id(roster.family, physical): monitor.finding
+            servers.device_id(known_chips.family, physical): monitor.finding
             for physical, monitor in sorted(self._monitors.items())
         }
-        return Survey(
+        return Discovery(
             topology=servers.describe(
-                roster.family, roster.chips, self._settings, self._context.resource
+                known_chips.family, known_chips.chips, self._settings, self._context.resource
             ),
             withheld={device: each.withheld for device, each in findings.items() if each.withheld},
             open=frozenset(device for device, each in findings.items() if each.open),

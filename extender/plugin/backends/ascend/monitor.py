@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from extender.plugin.backends.ascend.known_chips import Chip
 from extender.plugin.backends.ascend.npu_smi import BUSY, NOT_SUPPORTED, NpuSmi, NpuSmiError
 from extender.plugin.backends.ascend.output import Process, Slot
-from extender.plugin.backends.ascend.roster import Chip
 from extender.plugin.backends.ascend.settings import AscendSettings
 
 log = logging.getLogger(__name__)

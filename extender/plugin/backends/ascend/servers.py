@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from extender.plugin.backends.ascend.known_chips import Chip
 from extender.plugin.backends.ascend.output import MappedChip
-from extender.plugin.backends.ascend.roster import Chip
 from extender.plugin.backends.ascend.settings import AscendSettings, Family
 from extender.records.topology import Device, Mesh, Partition, Topology
 

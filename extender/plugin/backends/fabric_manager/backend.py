@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from extender.plugin.backends.base import Backend, Context, Grant, Survey
+from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery
 from extender.plugin.backends.fabric_manager import board
 from extender.plugin.backends.fabric_manager.fabric import FabricManager
 from extender.plugin.backends.fabric_manager.libnvfm import Look
@@ -37,11 +37,11 @@ class FabricManagerBackend(Backend):
         self._product = self._sysfs.product()
         self._look: Look | None = None
         self._gpus: dict[str, PciGpu] = {}  # By device id, as each was last seen usable.
-        self._last = Survey(topology=None)
+        self._last = Discovery(topology=None)
         self.finding: Finding | None = None
         """Where the last survey got the module ids from."""
 
-    async def survey(self) -> Survey:
+    async def discover(self) -> Discovery:
         """While something is wrong with the whole node, the last good answer stands, blocked."""
         outage = None
         try:
@@ -54,7 +54,7 @@ class FabricManagerBackend(Backend):
             return replace(self._last, blocked=outage or str(problem))
         return replace(self._last, blocked=outage or self._last.blocked)
 
-    def grant(self, devices: Sequence[str]) -> Grant:
+    def grant(self, devices: Sequence[str]) -> ContainerEdits:
         return self._runtime.grant(
             {name: self._gpus[name] for name in devices if name in self._gpus}
         )
@@ -69,7 +69,7 @@ class FabricManagerBackend(Backend):
         await self.fabric.close()
         await self._runtime.close()
 
-    async def _survey(self) -> Survey:
+    async def _survey(self) -> Discovery:
         gpus = board.on_baseboard(await asyncio.to_thread(self._sysfs.gpus))
         before = self._memory.learned.valid_for(
             self._boot, self._product, self._settings.runtime, gpus
@@ -82,12 +82,14 @@ class FabricManagerBackend(Backend):
         in_use = await self._runtime.look(gpus)
         learned = await self._learn(gpus, before, in_use)
         if not learned.partitions:
-            return Survey(topology=None, blocked="Fabric Manager lists no partitions; read its log")
+            return Discovery(
+                topology=None, blocked="Fabric Manager lists no partitions; read its log"
+            )
         layout = board.topology(self._runtime.resource, learned, gpus)
         usable = {name: gpu for gpu in gpus if (name := self._runtime.device_id(gpu))}
         self._gpus |= usable
         unresolved = await self._runtime.publish(usable)
-        return Survey(
+        return Discovery(
             topology=layout,
             withheld={
                 device.id: reason

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from extender.plugin.backends.checkpoint import recall, remember
 from extender.plugin.backends.nvidia.sysfs import PciGpu
-from extender.plugin.backends.remembering import recall, remember
 from extender.records.base import Part, Record
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
-from extender.plugin.backends.base import Backend, Context, Grant, Survey
+from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery
 from extender.records.base import LARGEST_RECORD, BadRecord, DeviceId, Part
 from extender.records.topology import Topology
 from extender.runtime.errors import UserError, describe
@@ -68,22 +68,22 @@ class FileBackend(Backend):
         self._topology, self._extras = _read(path, resource)
         self._fault: str | None = None
 
-    async def survey(self) -> Survey:
+    async def discover(self) -> Discovery:
         await asyncio.to_thread(self._follow)
-        return Survey(
+        return Discovery(
             topology=self._topology,
             withheld={each.id: each.withheld for each in self._extras.devices if each.withheld},
             blocked=self._fault,
         )
 
-    def grant(self, devices: Sequence[str]) -> Grant:
+    def grant(self, devices: Sequence[str]) -> ContainerEdits:
         """A variable that several devices set gets their values, separated by commas."""
         parts = [self._extras, *(each for each in self._extras.devices if each.id in devices)]
         values: dict[str, list[str]] = {}
         for part in parts:
             for name, value in part.variables.items():
                 values.setdefault(name, []).append(value)
-        return Grant(
+        return ContainerEdits(
             variables={name: ",".join(each) for name, each in values.items()},
             device_nodes=list(dict.fromkeys(node for part in parts for node in part.device_nodes)),
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from extender.plugin.backends.base import Grant
+from extender.plugin.backends.base import ContainerEdits
 from extender.plugin.backends.nvidia.libnvml import Reading
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
 
@@ -20,13 +20,13 @@ def control_nodes(dev_root: Path) -> list[str]:
 
 def container_grant(
     settings: NvidiaSettings, uuids: Sequence[str], gpus: Iterable[Reading], control: Sequence[str]
-) -> Grant:
+) -> ContainerEdits:
     if settings.injection == "cdi":
         # CUDA images set the variable to "all", which NVIDIA's runtime would obey as well.
         names = [f"{CDI_KIND}={uuid}" for uuid in uuids]
-        return Grant(variables={_VISIBLE: "void"}, cdi_devices=names)
+        return ContainerEdits(variables={_VISIBLE: "void"}, cdi_devices=names)
     variables = {_VISIBLE: ",".join(uuids)}
     if settings.injection == "variable":
-        return Grant(variables=variables)
+        return ContainerEdits(variables=variables)
     own = [f"/dev/nvidia{gpu.minor}" for gpu in gpus if gpu.uuid in uuids and gpu.minor is not None]
-    return Grant(variables=variables, device_nodes=[*control, *own])
+    return ContainerEdits(variables=variables, device_nodes=[*control, *own])

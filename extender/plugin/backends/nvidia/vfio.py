@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from extender.plugin.backends.base import Grant
+from extender.plugin.backends.base import ContainerEdits
 from extender.plugin.backends.nvidia.libnvml import FELL_OFF
 from extender.plugin.backends.nvidia.sysfs import VFIO_DRIVERS, Function, PciGpu
 
@@ -41,9 +41,9 @@ def kubevirt_variable(resource: str) -> str:
     return f"PCI_RESOURCE_{resource.upper().replace('/', '_').replace('.', '_')}"
 
 
-def vfio_grant(nodes: Iterable[Sequence[str]], variables: dict[str, str]) -> Grant:
+def vfio_grant(nodes: Iterable[Sequence[str]], variables: dict[str, str]) -> ContainerEdits:
     once = dict.fromkeys(node for group in nodes for node in group)
-    return Grant(variables=variables, device_nodes=list(once), permissions=_PERMISSIONS)
+    return ContainerEdits(variables=variables, device_nodes=list(once), permissions=_PERMISSIONS)
 
 
 def passthrough_fault(gpu: PciGpu, all_gpus: Collection[str]) -> str | None:

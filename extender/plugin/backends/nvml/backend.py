@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from extender.plugin.backends.base import Backend, Context, Grant, Survey
+from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery
 from extender.plugin.backends.nvidia import containers
 from extender.plugin.backends.nvidia.driver import DRIVER, Driver
 from extender.plugin.backends.nvidia.libnvml import FELL_OFF, Details, Reading
@@ -29,9 +29,9 @@ class NvmlBackend(Backend):
         self._wiring = Wiring()
         self._gpus: dict[str, Reading] = {}
         self._control: list[str] = []
-        self._last = Survey(topology=None)
+        self._last = Discovery(topology=None)
 
-    async def survey(self) -> Survey:
+    async def discover(self) -> Discovery:
         on_bus = await asyncio.to_thread(self._sysfs.gpus)
         try:
             await self._driver.poll(on_bus, detailed=bool(self._last.withheld))
@@ -44,14 +44,14 @@ class NvmlBackend(Backend):
         self._gpus = dict(sorted((self._fallen(gpus) | gpus).items()))
         self._wiring.update(self._gpus, self._driver.details)
         self._control = containers.control_nodes(self._settings.dev_root)
-        self._last = Survey(
+        self._last = Discovery(
             topology=self._topology(on_bus),
             withheld={gpu.uuid: why for gpu in self._gpus.values() if (why := self._fault(gpu))},
             open=frozenset(gpu.uuid for gpu in self._gpus.values() if gpu.busy),
         )
         return self._last
 
-    def grant(self, devices: Sequence[str]) -> Grant:
+    def grant(self, devices: Sequence[str]) -> ContainerEdits:
         gpus = self._gpus.values()
         return containers.container_grant(self._settings, devices, gpus, self._control)
 

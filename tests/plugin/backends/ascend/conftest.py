@@ -26,24 +26,24 @@ class Driver:
     async def until(self, condition):
         """Ticks until a survey passes the test, and returns that survey."""
         deadline = time.monotonic() + 60
-        while not condition(survey := await self.backend.survey()):
-            assert time.monotonic() < deadline, survey
+        while not condition(discover := await self.backend.discover()):
+            assert time.monotonic() < deadline, discover
             await asyncio.sleep(0.1)
-        return survey
+        return discover
 
     async def withholds(self, *physical, saying=""):
         """Waits until every chip has been seen and just these are withheld; gives the reasons."""
 
-        def reasons(survey):
-            return {int(device.split("-")[1]): why for device, why in survey.withheld.items()}
+        def reasons(discover):
+            return {int(device.split("-")[1]): why for device, why in discover.withheld.items()}
 
-        def settled(survey):
+        def settled(discover):
             return (
-                survey.topology
-                and set(reasons(survey)) == set(physical)
+                discover.topology
+                and set(reasons(discover)) == set(physical)
                 and all(
                     saying in why and "not yet answered" not in why
-                    for why in reasons(survey).values()
+                    for why in reasons(discover).values()
                 )
             )
 

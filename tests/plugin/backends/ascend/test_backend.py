@@ -5,12 +5,12 @@ import asyncio
 import psutil
 import pytest
 
-from extender.plugin.backends.ascend.roster import Roster, load_roster
+from extender.plugin.backends.ascend.known_chips import KnownChips, load_known_chips
 from extender.plugin.backends.base import Mount
 
 
-def has_addresses(survey):
-    return survey.topology and all(device.pci for device in survey.topology.devices)
+def has_addresses(discover):
+    return discover.topology and all(device.pci for device in discover.topology.devices)
 
 
 async def test_card_chip_logic_and_physical_ids_are_kept_apart(server, start):
@@ -42,18 +42,18 @@ async def test_card_chip_logic_and_physical_ids_are_kept_apart(server, start):
     ],
 )
 async def test_a_misleading_name_does_not_decide_the_sets(server, start, family, name, sizes):
-    survey = await start(server(family, name=name)).until(lambda survey: survey.topology)
-    assert survey.topology.to_layout().board.sizes == sizes
+    discover = await start(server(family, name=name)).until(lambda discover: discover.topology)
+    assert discover.topology.to_layout().board.sizes == sizes
 
 
 async def test_an_unknown_chip_blocks_the_node_until_its_family_is_set(server, start):
     novel = server("910B", [0], name="990Z")
-    survey = await start(novel).until(lambda survey: "990Z" in survey.blocked)
-    assert survey.topology is None
-    assert "set ascend.family" in survey.blocked
+    discover = await start(novel).until(lambda discover: "990Z" in discover.blocked)
+    assert discover.topology is None
+    assert "set ascend.family" in discover.blocked
 
     told = start(novel, family="910b", resource="example.com/npu")
-    assert (await told.backend.survey()).topology.resource == "example.com/npu"
+    assert (await told.backend.discover()).topology.resource == "example.com/npu"
 
 
 async def test_without_the_runtime_a_container_gets_the_device_nodes_that_exist(server, start):
@@ -111,7 +111,7 @@ async def test_a_vanished_chip_shifts_nothing_even_across_a_restart(server, star
     await plugin.backend.close()
     restarted = start(atlas)
     await restarted.withholds(1)
-    assert (await restarted.backend.survey()).topology == whole
+    assert (await restarted.backend.discover()).topology == whole
 
     atlas.plug(1)
     await restarted.withholds()
@@ -125,12 +125,12 @@ async def test_the_first_survey_of_a_remembered_node_needs_no_listing(server, st
 
     atlas.fail("info -m", -9006)
     atlas.fail("info$", -9006)
-    assert (await start(atlas).backend.survey()).topology == topology
+    assert (await start(atlas).backend.discover()).topology == topology
 
 
 def test_a_damaged_roster_is_started_afresh(tmp_path):
-    (tmp_path / Roster.KEY).write_bytes(b"\xff\x00")
-    assert load_roster(tmp_path) == Roster()
+    (tmp_path / KnownChips.KEY).write_bytes(b"\xff\x00")
+    assert load_known_chips(tmp_path) == KnownChips()
 
 
 async def test_hung_calls_stall_neither_the_survey_nor_the_other_chips(server, start):
@@ -162,11 +162,11 @@ async def test_news_asks_for_a_survey_without_waiting_for_the_tick(server, start
     atlas = server("910B", [0])
     atlas.occupy(0)
     plugin = start(atlas)
-    await plugin.until(lambda survey: survey.open and has_addresses(survey))
+    await plugin.until(lambda discover: discover.open and has_addresses(discover))
 
     atlas.free(0)
     plugin.changed.clear()
-    await plugin.until(lambda survey: not survey.open)
+    await plugin.until(lambda discover: not discover.open)
     await asyncio.wait_for(plugin.changed.wait(), 60)
 
 
@@ -182,7 +182,7 @@ async def test_a_hung_process_list_is_waited_for_once_and_the_last_one_stands(se
     atlas = server("910B", [0])
     atlas.occupy(0)
     plugin = start(atlas)
-    await plugin.until(lambda survey: survey.open)
+    await plugin.until(lambda discover: discover.open)
     atlas.hang("proc-mem")
     assert await plugin.backend.still_open(["Ascend910-0"]) == {"Ascend910-0"}
 
@@ -195,14 +195,14 @@ async def test_a_missing_tool_blocks_the_node_with_the_remedy_until_it_appears(s
     atlas = server("910B", [0])
     aside = atlas.executable.rename(atlas.folder / "aside")
     plugin = start(atlas)
-    survey = await plugin.until(lambda survey: "cannot run" in survey.blocked)
-    assert "ascend.npu_smi" in survey.blocked
+    discover = await plugin.until(lambda discover: "cannot run" in discover.blocked)
+    assert "ascend.npu_smi" in discover.blocked
 
     aside.rename(atlas.executable)
     await plugin.withholds()
 
 
 async def test_a_node_with_no_device_nodes_says_so(server, start):
-    survey = await start(server("910B", [])).backend.survey()
-    assert survey.topology is None
-    assert "has no davinci device nodes" in survey.blocked
+    discover = await start(server("910B", [])).backend.discover()
+    assert discover.topology is None
+    assert "has no davinci device nodes" in discover.blocked

@@ -4,8 +4,8 @@ from itertools import combinations
 
 import pytest
 
+from extender.plugin.backends.ascend.known_chips import Chip
 from extender.plugin.backends.ascend.output import MappedChip, Slot
-from extender.plugin.backends.ascend.roster import Chip
 from extender.plugin.backends.ascend.servers import describe, family_by_name
 from extender.plugin.backends.ascend.settings import AscendSettings
 

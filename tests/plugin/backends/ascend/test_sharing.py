@@ -33,8 +33,8 @@ async def test_an_enabled_chip_is_left_alone_even_when_busy(server, start):
     atlas = server("910B", [0])
     atlas.share(0)
     atlas.occupy(0)
-    survey = await start(atlas, device_share=True).until(lambda survey: survey.open)
-    assert (survey.withheld, switched(atlas)) == ({}, [])
+    discover = await start(atlas, device_share=True).until(lambda discover: discover.open)
+    assert (discover.withheld, switched(atlas)) == ({}, [])
 
 
 async def test_the_node_starts_with_every_chip_busy_and_retries_each_tick(server, start):
@@ -44,8 +44,8 @@ async def test_the_node_starts_with_every_chip_busy_and_retries_each_tick(server
     plugin = start(atlas, device_share=True)
 
     await plugin.withholds(0, 1, saying="a container holds it")
-    survey = await plugin.until(lambda _: min(map(switched(atlas).count, (0, 1))) >= 3)
-    assert (survey.blocked, survey.busy) == (None, {"Ascend910-0", "Ascend910-1"})
+    discover = await plugin.until(lambda _: min(map(switched(atlas).count, (0, 1))) >= 3)
+    assert (discover.blocked, discover.busy) == (None, {"Ascend910-0", "Ascend910-1"})
 
     atlas.free(1)
     await plugin.withholds(0)
@@ -89,8 +89,8 @@ async def test_a_hung_switch_does_not_keep_later_chips_waiting(server, start):
     atlas = server("910B", [0, 1])
     atlas.hang("set -t device-share -i 0")
     plugin = start(atlas, device_share=True, timeout="10m")
-    survey = await plugin.until(lambda s: s.topology and "Ascend910-1" not in s.withheld)
-    assert (list(survey.withheld), atlas.shared()) == (["Ascend910-0"], {1})
+    discover = await plugin.until(lambda s: s.topology and "Ascend910-1" not in s.withheld)
+    assert (list(discover.withheld), atlas.shared()) == (["Ascend910-0"], {1})
 
 
 async def test_a_flag_lost_in_a_reset_is_set_again(server, start):

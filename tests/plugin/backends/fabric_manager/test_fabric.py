@@ -159,19 +159,19 @@ async def test_a_handshake_after_the_service_gave_up_is_an_outage(bench):
 async def test_an_outage_blocks_the_node_with_a_remedy_and_keeps_its_devices(bench, switch, remedy):
     fm = bench.server().fm
     backend = bench.fabric_manager()
-    well = await backend.survey()
+    well = await backend.discover()
     fm.set(switch)
     for each in (backend, bench.fabric_manager()):
-        survey = await each.survey()
-        assert remedy in survey.blocked
-        assert survey.topology == well.topology
+        discover = await each.discover()
+        assert remedy in discover.blocked
+        assert discover.topology == well.topology
         assert each.grant(["40"]).device_nodes == ["/dev/vfio/vfio", "/dev/vfio/40"]
     fm.clear(switch)
-    assert await backend.survey() == well
+    assert await backend.discover() == well
 
 
 async def test_a_missing_library_names_its_package(bench):
     hgx = bench.server()
-    survey = await bench.fabric_manager(library=str(hgx.fm.folder / "absent.so")).survey()
-    assert survey.topology is None
-    assert "nvidia-fabricmanager-dev" in survey.blocked
+    discover = await bench.fabric_manager(library=str(hgx.fm.folder / "absent.so")).discover()
+    assert discover.topology is None
+    assert "nvidia-fabricmanager-dev" in discover.blocked

@@ -5,23 +5,23 @@ from tests.doubles.nvml import ON_SWITCH, uuid_of
 A, B, C, D = (f"0000:{bus}:00.0" for bus in ("19", "3b", "4c", "5d"))
 
 
-def ids(survey):
-    assert survey.blocked is None
-    return [device.id for device in survey.topology.devices]
+def ids(discover):
+    assert discover.blocked is None
+    return [device.id for device in discover.topology.devices]
 
 
-def is_valid(survey, *addresses):
-    layout = survey.topology.to_layout()
+def is_valid(discover, *addresses):
+    layout = discover.topology.to_layout()
     return layout.board.is_valid(layout.mask(map(uuid_of, addresses)))
 
 
 async def test_on_a_switch_any_set_is_valid(bench):
     host = bench.server(driver="nvidia").host
-    survey = await bench.nvml().survey()
-    assert ids(survey) == [uuid_of(address) for address in host.modules]
-    assert {each.pci: each.module for each in survey.topology.devices} == host.modules
-    assert [mesh.sizes for mesh in survey.topology.meshes] == [(1, 2, 3, 4, 5, 6, 7, 8)]
-    assert (survey.topology.resource, survey.withheld) == ("nvidia.com/gpu", {})
+    discover = await bench.nvml().discover()
+    assert ids(discover) == [uuid_of(address) for address in host.modules]
+    assert {each.pci: each.module for each in discover.topology.devices} == host.modules
+    assert [mesh.sizes for mesh in discover.topology.meshes] == [(1, 2, 3, 4, 5, 6, 7, 8)]
+    assert (discover.topology.resource, discover.withheld) == ("nvidia.com/gpu", {})
 
 
 @pytest.mark.report(36)
@@ -30,14 +30,14 @@ async def test_bridges_decide_the_pairs_even_while_one_is_down(bench):
     for one, other in [(A, C), (C, A), (B, D), (D, B)]:
         hgx.attach(one, [other] * 12)
     backend = bench.nvml()
-    survey = await backend.survey()
-    assert is_valid(survey, A, C) and is_valid(survey, A, B, C, D)
-    assert not is_valid(survey, A, B)
+    discover = await backend.discover()
+    assert is_valid(discover, A, C) and is_valid(discover, A, B, C, D)
+    assert not is_valid(discover, A, B)
     for address in (A, C):
         hgx.nvml.set(address, "links", "down " * 12)
     for _ in range(12):
-        later = await backend.survey()
-    assert later.topology == survey.topology
+        later = await backend.discover()
+    assert later.topology == discover.topology
     assert later.withheld == dict.fromkeys(map(uuid_of, (A, C)), "12 of its 12 NVLinks are down")
 
 
@@ -52,7 +52,7 @@ async def test_bridges_decide_the_pairs_even_while_one_is_down(bench):
 async def test_a_container_gets_its_own_gpus_only(bench, injection, visible, nodes, cdi):
     bench.server(driver="nvidia")
     backend = bench.nvml(injection=injection)
-    await backend.survey()
+    await backend.discover()
     grant = backend.grant([uuid_of(B)])
     assert grant.variables == {"NVIDIA_VISIBLE_DEVICES": visible}
     assert (grant.device_nodes, grant.cdi_devices) == (nodes, cdi)
@@ -62,19 +62,19 @@ async def test_a_container_gets_its_own_gpus_only(bench, injection, visible, nod
 async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_does_not(bench):
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml(xid_quiet_period="10m")
-    await backend.survey()
+    await backend.discover()
     for xid in (13, 31, 43, 45, 68, 109):
         nvml.raise_xid(A, xid)
     nvml.raise_xid(B, 48)
     reason = "critical Xid 48; it returns after 600 s without another"
-    assert (await backend.survey()).withheld == {uuid_of(B): reason}
+    assert (await backend.discover()).withheld == {uuid_of(B): reason}
     bench.now += 500
     nvml.raise_xid(B, 48)
-    await backend.survey()
+    await backend.discover()
     bench.now += 599
-    assert list((await backend.survey()).withheld) == [uuid_of(B)]
+    assert list((await backend.discover()).withheld) == [uuid_of(B)]
     bench.now += 1
-    assert (await backend.survey()).withheld == {}
+    assert (await backend.discover()).withheld == {}
 
 
 @pytest.mark.report(27)
@@ -91,21 +91,21 @@ async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_d
 async def test_a_fault_that_needs_a_reset_outlasts_the_quiet_period(bench, name, value, reason):
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml()
-    well = await backend.survey()
+    well = await backend.discover()
     assert nvml.is_held_open(B)
     nvml.set(B, name, value)
     nvml.raise_xid(B, 95)
-    await backend.survey()
+    await backend.discover()
     bench.now += 3600
-    survey = await backend.survey()
-    assert (survey.topology, list(survey.withheld)) == (well.topology, [uuid_of(B)])
-    assert reason in survey.withheld[uuid_of(B)]
+    discover = await backend.discover()
+    assert (discover.topology, list(discover.withheld)) == (well.topology, [uuid_of(B)])
+    assert reason in discover.withheld[uuid_of(B)]
     assert not nvml.is_held_open(B), "or it could not be reset"
     nvml.clear(B, name)
-    assert await backend.survey() == well
-    await backend.survey()
+    assert await backend.discover() == well
+    await backend.discover()
     nvml.raise_xid(A, 79)
-    assert list((await backend.survey()).withheld) == [uuid_of(A)]
+    assert list((await backend.discover()).withheld) == [uuid_of(A)]
 
 
 @pytest.mark.parametrize(
@@ -121,23 +121,23 @@ async def test_a_gpu_that_is_unfit_from_the_start_is_withheld(bench, name, value
     (nvml.folder / "old_driver").touch()
     nvml.set(B, name, value)
     backend = bench.nvml()
-    withheld = (await backend.survey()).withheld
+    withheld = (await backend.discover()).withheld
     assert list(withheld) == [uuid_of(B)]
     assert reason in withheld[uuid_of(B)]
     nvml.set(B, name, " ".join(ON_SWITCH) if name == "links" else 0)
-    assert (await backend.survey()).withheld == {}
+    assert (await backend.discover()).withheld == {}
 
 
 async def test_a_module_that_leaves_the_bus_stays_listed(bench):
     hgx = bench.server(driver="nvidia")
     backend = bench.nvml()
-    well = await backend.survey()
+    well = await backend.discover()
     hgx.host.fall_off_bus(A)
     hgx.nvml.set(A, "lost")
     hgx.detach(B)
-    survey = await backend.survey()
-    assert ids(survey) == ids(well)
-    assert survey.withheld == dict.fromkeys(map(uuid_of, (A, B)), "it has fallen off the bus")
+    discover = await backend.discover()
+    assert ids(discover) == ids(well)
+    assert discover.withheld == dict.fromkeys(map(uuid_of, (A, B)), "it has fallen off the bus")
 
 
 @pytest.mark.parametrize("composable", [False, True])
@@ -145,27 +145,27 @@ async def test_gpus_come_and_go_with_no_restart(bench, composable):
     hgx = bench.server(None)
     (hgx.nvml.folder / "no_driver").touch()
     backend = bench.nvml(composable=composable)
-    assert ids(await backend.survey()) == []
+    assert ids(await backend.discover()) == []
     (hgx.nvml.folder / "no_driver").unlink()
     hgx.attach(B)
-    assert ids(await backend.survey()) == [uuid_of(B)]
+    assert ids(await backend.discover()) == [uuid_of(B)]
     hgx.attach(A)
-    survey = await backend.survey()
-    assert ids(survey) == [uuid_of(A), uuid_of(B)]
-    assert is_valid(survey, A, B)
+    discover = await backend.discover()
+    assert ids(discover) == [uuid_of(A), uuid_of(B)]
+    assert is_valid(discover, A, B)
     await backend.still_open([uuid_of(A)])
     assert hgx.nvml.is_held_open(A) != composable
     hgx.detach(A)
-    assert ids(await backend.survey()) == [uuid_of(B)]
+    assert ids(await backend.discover()) == [uuid_of(B)]
     hgx.detach(B)
-    assert ids(await backend.survey()) == []
+    assert ids(await backend.discover()) == []
 
 
 async def test_a_gpu_with_a_context_is_open(bench):
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml()
     nvml.set(A, "processes", 2)
-    assert (await backend.survey()).open == {uuid_of(A)}
+    assert (await backend.discover()).open == {uuid_of(A)}
     nvml.set(A, "processes", 0)
     assert await backend.still_open([uuid_of(A)]) == set()
 
@@ -176,10 +176,10 @@ async def test_a_gpu_with_a_context_is_open(bench):
 async def test_a_failing_driver_blocks_the_node_and_keeps_its_devices(bench, switch, cause):
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml(composable=True, call_timeout=2)
-    well = await backend.survey()
+    well = await backend.discover()
     (nvml.folder / switch).touch()
-    survey = await backend.survey()
-    assert cause in survey.blocked
-    assert survey.topology == well.topology
+    discover = await backend.discover()
+    assert cause in discover.blocked
+    assert discover.topology == well.topology
     (nvml.folder / switch).unlink()
-    assert await backend.survey() == well
+    assert await backend.discover() == well

@@ -3,7 +3,7 @@
 import asyncio
 
 
-class Bell:
+class Notifier:
     def __init__(self) -> None:
         self._listeners: list[asyncio.Event] = []
 

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from extender.core.demand import Role
 from extender.core.pod import Pod
-from extender.plugin.listing import Ids, Listing, devices_of
+from extender.plugin.pod_resources import Ids, Listing, devices_of
 from extender.records.base import Json, read_version
 from extender.records.pods import read_pod
 
@@ -21,7 +21,7 @@ _REMEMBERED = 4096
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
-class Tenant:
+class PodAllocation:
     """A pod that is bound here, wants our devices and has not finished."""
 
     pod: Pod
@@ -49,11 +49,11 @@ def title_of(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata']['name']}"
 
 
-class Roster:
+class PodCache:
     """A watch's sink that also takes fresh reads; whichever is newer stands."""
 
     def __init__(self, changed: Callable[[], None]) -> None:
-        self.tenants: dict[str, Tenant] = {}
+        self.allocations: dict[str, PodAllocation] = {}
         self.strays: list[Ids] = []
         """Sets that went to a pod which we could not name for certain. The next List tells."""
         self.vanished: list[Ids] = []
@@ -89,8 +89,8 @@ class Roster:
         self._gone[key] = True
         if obj := self._objects.pop(key, None):
             self._last_uid[title_of(obj)] = self._uid_by_title.pop(title_of(obj))
-            if key in self.tenants:
-                self.vanished.append(self.tenants[key].given)
+            if key in self.allocations:
+                self.vanished.append(self.allocations[key].given)
             self._leave(key)
 
     def uid_of(self, title: str) -> str | None:
@@ -101,7 +101,7 @@ class Roster:
         if resource == self._resource:
             return False
         self._resource, self.listings = resource, 0
-        self.tenants.clear()
+        self.allocations.clear()
         for uid in self._objects:
             self._read(uid)
         return True
@@ -109,14 +109,14 @@ class Roster:
     def restore(self, held: Mapping[str, Iterable[str]]) -> None:
         """The previous plugin's report outranks an annotation, but proves no allocation."""
         for uid, devices in held.items():
-            if tenant := self.tenants.get(uid):
-                tenant.promised, tenant.disputed = frozenset(devices), True
+            if allocation := self.allocations.get(uid):
+                allocation.promised, allocation.disputed = frozenset(devices), True
 
-    def give(self, tenant: Tenant, devices: Ids) -> None:
+    def give(self, allocation: PodAllocation, devices: Ids) -> None:
         # Until the kubelet gave them to this pod, it could still start another on them.
-        tenant.cleared &= devices == tenant.given
-        tenant.disputed |= devices != tenant.promised
-        tenant.given, tenant.refused, tenant.unwatched = devices, False, False
+        allocation.cleared &= devices == allocation.given
+        allocation.disputed |= devices != allocation.promised
+        allocation.given, allocation.refused, allocation.unwatched = devices, False, False
         self._changed()
 
     def observe(self, listing: Listing) -> None:
@@ -124,12 +124,14 @@ class Roster:
         self.listings += 1
         in_doubt = NOTHING.union(*self.strays)
         in_use = NOTHING.union(*map(devices_of, listing.values()))
-        for tenant in self.tenants.values():
-            if tenant.given & in_doubt & in_use and not listing.get(tenant.pod.namespaced_name):
-                tenant.given = NOTHING  # We took another pod for this one.
-            if tenant.pod.namespaced_name in listing:
-                tenant.first_listed = tenant.first_listed or self.listings
-                self._compare(tenant, listing[tenant.pod.namespaced_name], in_doubt)
+        for allocation in self.allocations.values():
+            if allocation.given & in_doubt & in_use and not listing.get(
+                allocation.pod.namespaced_name
+            ):
+                allocation.given = NOTHING  # We took another pod for this one.
+            if allocation.pod.namespaced_name in listing:
+                allocation.first_listed = allocation.first_listed or self.listings
+                self._compare(allocation, listing[allocation.pod.namespaced_name], in_doubt)
         self._unknown_holders = {
             title: devices_of(containers)
             for title, containers in listing.items()
@@ -139,23 +141,23 @@ class Roster:
         self._changed()
 
     def observe_checkpoint(self, devices_by_uid: Mapping[str, Ids]) -> None:
-        for tenant in self.half_hidden():
-            if devices := devices_by_uid.get(tenant.pod.uid):
-                self.give(tenant, devices)
-                tenant.cleared = True
+        for allocation in self.half_hidden():
+            if devices := devices_by_uid.get(allocation.pod.uid):
+                self.give(allocation, devices)
+                allocation.cleared = True
 
-    def half_hidden(self) -> list[Tenant]:
+    def half_hidden(self) -> list[PodAllocation]:
         """Adopted pods whose init containers keep devices that List does not show."""
         return [
-            tenant
-            for tenant in self.tenants.values()
-            if tenant.inherited and tenant.pod.demand.problem
-            if len(tenant.given) < tenant.pod.size
+            allocation
+            for allocation in self.allocations.values()
+            if allocation.inherited and allocation.pod.demand.problem
+            if len(allocation.given) < allocation.pod.size
         ]
 
     def leftovers(self) -> dict[str, Ids]:
         """What the kubelet counts for pods that the API has lost or never had, by UID if known."""
-        taken = NOTHING.union(*(tenant.given for tenant in self.tenants.values()))
+        taken = NOTHING.union(*(allocation.given for allocation in self.allocations.values()))
         return {
             self._last_uid.get(title, title): devices - taken
             for title, devices in self._unknown_holders.items()
@@ -163,17 +165,21 @@ class Roster:
         }
 
     def claimed(self) -> Ids:
-        tenants = (tenant.devices for tenant in self.tenants.values())
-        return NOTHING.union(*tenants, *self.strays, *self.leftovers().values())
+        allocations = (allocation.devices for allocation in self.allocations.values())
+        return NOTHING.union(*allocations, *self.strays, *self.leftovers().values())
 
     def held(self) -> dict[str, Ids]:
         """What the extender cannot learn from the assignments."""
-        disputed = {uid: t.devices for uid, t in self.tenants.items() if t.disputed and t.devices}
+        disputed = {
+            uid: t.devices for uid, t in self.allocations.items() if t.disputed and t.devices
+        }
         return {**self.leftovers(), **disputed}
 
-    def holder(self, devices: Ids) -> Tenant | None:
-        holders = [tenant for tenant in self.tenants.values() if devices <= tenant.given]
-        return max(holders, key=lambda tenant: tenant.seniority, default=None)
+    def holder(self, devices: Ids) -> PodAllocation | None:
+        holders = [
+            allocation for allocation in self.allocations.values() if devices <= allocation.given
+        ]
+        return max(holders, key=lambda allocation: allocation.seniority, default=None)
 
     def take_vacated(self) -> Ids:
         """The devices whose pods have left since the last call."""
@@ -183,13 +189,13 @@ class Roster:
     @property
     def complete(self) -> bool:
         """Whether we know the devices of every pod that runs."""
-        tenants = self.tenants.values()
-        return self.listings > 0 and all(t.devices for t in tenants if t.pod.started)
+        allocations = self.allocations.values()
+        return self.listings > 0 and all(t.devices for t in allocations if t.pod.started)
 
     @property
     def in_doubt(self) -> bool:
         """Whether a List would tell us something."""
-        unconfirmed = any(t.pod.started and not t.given for t in self.tenants.values())
+        unconfirmed = any(t.pod.started and not t.given for t in self.allocations.values())
         loose_ends = self.strays or self._unknown_holders or self.vanished
         return not self.listings or unconfirmed or bool(loose_ends)
 
@@ -199,30 +205,37 @@ class Roster:
             self._leave(uid)
             return
         stated = frozenset(pod.devices or ())
-        if uid not in self.tenants:
-            self.tenants[uid] = Tenant(
+        if uid not in self.allocations:
+            self.allocations[uid] = PodAllocation(
                 pod=pod,
                 promised=stated,
                 seniority=pod.resource_version,
                 inherited=not self.listings,
             )
-        tenant = self.tenants[uid]
-        tenant.pod = pod
-        tenant.disputed |= stated != tenant.promised
-        tenant.cleared |= pod.started
+        allocation = self.allocations[uid]
+        allocation.pod = pod
+        allocation.disputed |= stated != allocation.promised
+        allocation.cleared |= pod.started
         self._changed()
 
     def _leave(self, uid: str) -> None:
-        if tenant := self.tenants.pop(uid, None):
-            self._vacated |= tenant.devices
+        if allocation := self.allocations.pop(uid, None):
+            self._vacated |= allocation.devices
             self._changed()
 
-    def _compare(self, tenant: Tenant, containers: Mapping[str, Ids], in_doubt: Ids) -> None:
+    def _compare(
+        self, allocation: PodAllocation, containers: Mapping[str, Ids], in_doubt: Ids
+    ) -> None:
         listed = devices_of(containers)
-        lasting = (need for need in tenant.pod.demand.needs if need.role is not Role.INIT)
-        if listed <= tenant.given or not all(need.container in containers for need in lasting):
+        lasting = (need for need in allocation.pod.demand.needs if need.role is not Role.INIT)
+        if listed <= allocation.given or not all(need.container in containers for need in lasting):
             return
         # List has no UIDs, so its entry may be about an earlier pod of the same name.
-        if tenant.pod.started or tenant.inherited or listed & in_doubt or not tenant.devices:
-            self.give(tenant, listed)
-            tenant.cleared, tenant.unwatched = tenant.pod.started, True
+        if (
+            allocation.pod.started
+            or allocation.inherited
+            or listed & in_doubt
+            or not allocation.devices
+        ):
+            self.give(allocation, listed)
+            allocation.cleared, allocation.unwatched = allocation.pod.started, True

@@ -7,7 +7,7 @@ from typing import get_args
 
 from extender.kube.events import Recorder
 from extender.plugin.metrics import Metrics
-from extender.plugin.site import STARTING, Site, Snapshot
+from extender.plugin.node_state import STARTING, NodeState, Snapshot
 from extender.plugin.withholding import Source
 from extender.records.status import Status
 
@@ -15,13 +15,13 @@ log = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, site: Site, events: Recorder, metrics: Metrics) -> None:
-        self._site, self._events, self._metrics = site, events, metrics
+    def __init__(self, state: NodeState, events: Recorder, metrics: Metrics) -> None:
+        self._state, self._events, self._metrics = state, events, metrics
         self._last: Status | None = None
 
     def report(self, snapshot: Snapshot) -> None:
         """The first snapshot is compared with what the previous plugin left on the node."""
-        before, status = self._last or self._site.published(), snapshot.status
+        before, status = self._last or self._state.published(), snapshot.status
         if status.blocked == STARTING:
             status = status.model_copy(update={"blocked": before.blocked})
         self._last = status
@@ -31,9 +31,11 @@ class Reporter:
             self._say("GPUsBlocked", f"no new GPU pods: {status.blocked}", "blocked", warning=True)
         elif before.blocked not in (None, STARTING) and not status.blocked:
             self._say("GPUsUnblocked", "the node takes new GPU pods again", "blocked")
-        if (activator := self._site.activator) and activator.unsaved:
+        if (activator := self._state.activator) and activator.unsaved:
             message = f"cannot record which partitions are active: {activator.unsaved}"
-            self._events.node(self._site.view.node.name, "StateNotSaved", message, warning=True)
+            self._events.node(
+                self._state.informers.node.name, "StateNotSaved", message, warning=True
+            )
         self._pods(status)
         self._gauges(snapshot)
 
@@ -42,7 +44,7 @@ class Reporter:
             if before.get(device) != reason:
                 message = f"device {self._name(device)} is withheld: {reason}"
                 self._say("DeviceWithheld", message, f"device {device}", warning=True)
-        present = {device.id for device in self._site.hardware.layout.devices}
+        present = {device.id for device in self._state.hardware.layout.devices}
         for device in sorted(before.keys() & present - after.keys()):
             message = f"device {self._name(device)} is back in service"
             self._say("DeviceReturned", message, f"device {device}")
@@ -62,9 +64,11 @@ class Reporter:
 
     def _pods(self, status: Status) -> None:
         waiting = 0
-        for tenant in self._site.roster.tenants.values():
-            if not tenant.pod.started and (why := self._site.obstacle(tenant, status.unavailable)):
-                self._events.pod(tenant.pod, "WaitingForDevices", why, warning=True)
+        for allocation in self._state.pod_cache.allocations.values():
+            if not allocation.pod.started and (
+                why := self._state.obstacle(allocation, status.unavailable)
+            ):
+                self._events.pod(allocation.pod, "WaitingForDevices", why, warning=True)
                 waiting += 1
         self._metrics.waiting.set(waiting)
 
@@ -75,13 +79,13 @@ class Reporter:
         metrics.unavailable.set(len(status.unavailable))
         metrics.held.set(len(status.held))
         metrics.blocked.set(status.blocked is not None)
-        metrics.registered.set(self._site.absence is None)
+        metrics.registered.set(self._state.absence is None)
         counts = Counter(cause.source for cause in snapshot.verdict.causes.values())
         for source in get_args(Source):
             metrics.withheld.labels(source).set(counts[source])
 
     def _name(self, device_id: str) -> str:
-        addresses = {device.id: device.pci for device in self._site.hardware.layout.devices}
+        addresses = {device.id: device.pci for device in self._state.hardware.layout.devices}
         address = addresses.get(device_id)
         return device_id if address in (None, device_id) else f"{device_id} ({address})"
 
@@ -89,4 +93,6 @@ class Reporter:
         log.log(
             logging.WARNING if warning else logging.INFO, "%s", message, extra={"event": reason}
         )
-        self._events.node(self._site.view.node.name, reason, message, warning=warning, topic=topic)
+        self._events.node(
+            self._state.informers.node.name, reason, message, warning=warning, topic=topic
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from extender.plugin.backends.ascend.output import Slot
 from extender.plugin.backends.ascend.settings import Family
-from extender.plugin.backends.remembering import recall
+from extender.plugin.backends.checkpoint import recall
 from extender.records.base import Part, Record
 
 
@@ -19,12 +19,12 @@ class Chip(Part):
     pci: str | None = None
 
 
-class Roster(Record):
+class KnownChips(Record):
     KEY = "ascend-chips.json"
 
     family: Family | None = None
     chips: tuple[Chip, ...] = ()
 
 
-def load_roster(state_dir: Path) -> Roster:
-    return recall(Roster, state_dir)
+def load_known_chips(state_dir: Path) -> KnownChips:
+    return recall(KnownChips, state_dir)

@@ -10,7 +10,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 from extender.kubelet import podresources_pb2 as pb
 from extender.kubelet.channels import open_channel
 from extender.kubelet.podresources_pb2_grpc import PodResourcesListerStub
-from extender.plugin.listing import Ids, KubeletAway, Listing
+from extender.plugin.pod_resources import Ids, KubeletAway, Listing
 
 _TIMEOUT = 5.0
 _TRIES = 10

@@ -6,7 +6,7 @@ from collections.abc import Set as AbstractSet
 
 from extender.kube.api import NODES, PODS, Api, node_path, pod_path
 from extender.kube.watch import Watcher
-from extender.plugin.roster import Roster
+from extender.plugin.pod_cache import PodCache
 from extender.records.base import Json, read_version
 from extender.runtime.loops import Clock
 
@@ -43,16 +43,16 @@ class OwnNode:
             self._changed()
 
 
-class View:
+class Informers:
     """Fed by two watches. A decision that must not rest on a lagging watch rereads first."""
 
     def __init__(self, api: Api, name: str, clock: Clock, changed: Callable[[], None]) -> None:
         self.node = OwnNode(name, changed)
-        self.roster = Roster(changed)
+        self.pod_cache = PodCache(changed)
         self._api = api
         self._bound_here = {"fieldSelector": f"spec.nodeName={name}"}
         self.watchers = (
-            Watcher(api, PODS, self.roster, clock, params=self._bound_here),
+            Watcher(api, PODS, self.pod_cache, clock, params=self._bound_here),
             Watcher(
                 api, NODES, self.node, clock, params={"fieldSelector": f"metadata.name={name}"}
             ),
@@ -75,17 +75,17 @@ class View:
 
     async def reread_all_pods(self) -> None:
         """Costly for the API server of a large cluster, so kept off the usual path."""
-        missing = set(self.roster.known())
+        missing = set(self.pod_cache.known())
         async for obj in self._api.items(PODS, self._bound_here):
-            missing.discard(self.roster.key(obj))
-            self.roster.put(obj)
+            missing.discard(self.pod_cache.key(obj))
+            self.pod_cache.put(obj)
         for uid in sorted(missing):
-            self.roster.drop(uid)
+            self.pod_cache.drop(uid)
 
     async def _reread_pod(self, title: str) -> None:
-        known = self.roster.uid_of(title)
+        known = self.pod_cache.uid_of(title)
         obj = await self._api.find(pod_path(*title.split("/", 1)))
         if obj and obj["spec"].get("nodeName") == self.node.name:
-            self.roster.put(obj)
+            self.pod_cache.put(obj)
         elif known:
-            self.roster.drop(known)
+            self.pod_cache.drop(known)

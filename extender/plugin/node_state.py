@@ -8,18 +8,18 @@ from extender.core.holds import Hold, HoldOrRestriction, Restriction
 from extender.core.node import Node
 from extender.kube.api import Api
 from extender.plugin.activation import Activator
+from extender.plugin.allocator import Allocator, spell
 from extender.plugin.backends.base import Backend
-from extender.plugin.bell import Bell
-from extender.plugin.damping import Damper
-from extender.plugin.guard import Guard, spell
+from extender.plugin.debounce import Damper
 from extender.plugin.hardware import Hardware
-from extender.plugin.lingering import Lingering
+from extender.plugin.informers import Informers
 from extender.plugin.metrics import Metrics
+from extender.plugin.notifier import Notifier
+from extender.plugin.open_devices import OpenDevices
 from extender.plugin.ownership import Store
-from extender.plugin.roster import Tenant
+from extender.plugin.pod_cache import PodAllocation
 from extender.plugin.settings import PluginSettings
 from extender.plugin.usage import Usage, read_usage
-from extender.plugin.view import View
 from extender.plugin.withholding import LONGEST_REASON, Verdict, Withholding
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions
@@ -42,7 +42,7 @@ class Snapshot:
     health: Mapping[str, bool]
 
 
-class Site:
+class NodeState:
     def __init__(
         self,
         settings: PluginSettings,
@@ -53,12 +53,12 @@ class Site:
         metrics: Metrics,
     ) -> None:
         self.clock = clock
-        self.bell = bell = Bell()
-        self.view = View(api, settings.node_name, clock, bell.ring)
-        self.roster = self.view.roster
-        self.hardware = Hardware(backend, Damper(settings.damping), clock, bell.ring)
-        self.lingering = Lingering(self.hardware, self.roster, clock, bell.ring)
-        self.withholding = Withholding(self.hardware, self.view, self.lingering)
+        self.notifier = notifier = Notifier()
+        self.informers = Informers(api, settings.node_name, clock, notifier.ring)
+        self.pod_cache = self.informers.pod_cache
+        self.hardware = Hardware(backend, Damper(settings.damping), clock, notifier.ring)
+        self.lingering = OpenDevices(self.hardware, self.pod_cache, clock, notifier.ring)
+        self.withholding = Withholding(self.hardware, self.informers, self.lingering)
         self.activator = None
         if backend.fabric is not None:
             self.activator = Activator(
@@ -67,7 +67,7 @@ class Site:
                 store,
                 settings.activation,
                 usage=self.usage,
-                changed=bell.ring,
+                changed=notifier.ring,
                 clock=clock,
                 metrics=metrics,
             )
@@ -79,23 +79,23 @@ class Site:
     def published(self) -> Status:
         """The status now on the node, which may be an earlier plugin's."""
         with suppress(BadRecord):
-            return Status.find(self.view.node.annotations) or Status()
+            return Status.find(self.informers.node.annotations) or Status()
         return Status()
 
     def usage(self) -> Usage | None:
-        if not self.roster.listings:
+        if not self.pod_cache.listings:
             return None
         withheld = self.withholding.judge(self.clock()).reasons("operator", "hardware")
-        return read_usage(self.hardware, self.roster, withheld)
+        return read_usage(self.hardware, self.pod_cache, withheld)
 
     def snapshot(self) -> Snapshot:
         verdict = self.withholding.judge(self.clock())
         layout, activator = self.hardware.layout, self.activator
         reasons = (
-            self.hardware.survey.blocked,
+            self.hardware.discover.blocked,
             activator.away if activator else None,
             self.absence,
-            None if self.roster.listings else self.unlisted,
+            None if self.pod_cache.listings else self.unlisted,
             verdict.fault,
         )
         blocked = next(filter(None, reasons), None)
@@ -105,7 +105,7 @@ class Site:
             activates=activator is not None,
             active_only=bool(activator and activator.static),
             unavailable=self.unavailable(),
-            held={uid: tuple(sorted(ids)) for uid, ids in sorted(self.roster.held().items())},
+            held={uid: tuple(sorted(ids)) for uid, ids in sorted(self.pod_cache.held().items())},
             blocked=blocked and clipped(blocked, LONGEST_REASON),
         )
         if self.hardware.topology is None:
@@ -117,31 +117,33 @@ class Site:
 
     def unavailable(self) -> dict[int, str]:
         reasons = {}
-        for tenant in self.lingering.waiting():
-            since = min(self.lingering.since.get(device, self.clock()) for device in tenant.devices)
-            number = self.hardware.partition_of(tenant.devices)
+        for allocation in self.lingering.waiting():
+            since = min(
+                self.lingering.since.get(device, self.clock()) for device in allocation.devices
+            )
+            number = self.hardware.partition_of(allocation.devices)
             if number is not None and self.clock() - since > _LONGEST_CLOSE:
                 reasons[number] = "an earlier process keeps one of its devices open"
         if self.activator and (usage := self.usage()):
             reasons |= self.activator.unavailable(usage)
-        reasons |= self.hardware.survey.unavailable
+        reasons |= self.hardware.discover.unavailable
         return {number: clipped(why, LONGEST_REASON) for number, why in sorted(reasons.items())}
 
-    def obstacle(self, tenant: Tenant, unavailable: Mapping[int, str]) -> str | None:
+    def obstacle(self, allocation: PodAllocation, unavailable: Mapping[int, str]) -> str | None:
         """What is known to keep this pod from starting."""
-        if not tenant.cleared and (opened := tenant.devices & self.lingering.since.keys()):
+        if not allocation.cleared and (opened := allocation.devices & self.lingering.since.keys()):
             return f"waiting for an earlier process to close device {spell(opened)}"
-        number = self.hardware.partition_of(tenant.devices)
+        number = self.hardware.partition_of(allocation.devices)
         if self.activator and number is not None and number in unavailable:
             return f"waiting for partition {number} to become active: {unavailable[number]}"
         return None
 
-    def guard(self) -> Guard:
+    def allocator(self) -> Allocator:
         now, snapshot = self.clock(), self.snapshot()
         entries: list[HoldOrRestriction] = []
         restricted = None
         try:
-            entries += read_holds_and_restrictions(self.view.node.annotations)
+            entries += read_holds_and_restrictions(self.informers.node.annotations)
         except BadRecord as error:
             restricted = str(error)
         entries = [entry for entry in entries if entry.deadline is None or entry.deadline > now]
@@ -151,16 +153,16 @@ class Site:
                 withheld = dict(entry.withheld) | withheld
                 restricted = restricted or entry.blocked
         node = Node(
-            name=self.view.node.name,
+            name=self.informers.node.name,
             layout=self.hardware.layout,
             active=frozenset(snapshot.status.active),
             active_only=snapshot.status.active_only,
             unavailable=snapshot.status.unavailable,
         )
-        return Guard(
+        return Allocator(
             layout=self.hardware.layout,
             offered=node.offered_board(),
-            tenants=list(self.roster.tenants.values()),
+            allocations=list(self.pod_cache.allocations.values()),
             withheld=withheld,
             lingering=frozenset(self.lingering.since),
             holds=[entry for entry in entries if isinstance(entry, Hold)],

@@ -7,8 +7,8 @@ from extender.core.board import Board
 from extender.core.holds import Hold, hold_owners
 from extender.core.layout import Layout
 from extender.plugin.identity import Ask
-from extender.plugin.listing import Ids
-from extender.plugin.roster import NOTHING, Tenant
+from extender.plugin.pod_cache import NOTHING, PodAllocation
+from extender.plugin.pod_resources import Ids
 
 _REMEDY = "leave nodeName unset and let the fabricfit scheduler place the pod"
 
@@ -22,19 +22,19 @@ def spell(devices: Collection[str]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guard:
+class Allocator:
     """What the node allows at one moment."""
 
     layout: Layout
     offered: Board  # The table less the sets that cannot be activated now.
-    tenants: Sequence[Tenant]
+    allocations: Sequence[PodAllocation]
     withheld: Mapping[str, str]
     lingering: Ids = NOTHING  # Still open. A pod may have them, and waits for the close.
     holds: Sequence[Hold] = ()
     closed: str | None = None  # Why no pod may have anything.
     restricted: str | None = None  # Why the plugin may not choose a set itself.
 
-    def objection(self, tenant: Tenant | None, devices: Ids) -> str | None:
+    def objection(self, allocation: PodAllocation | None, devices: Ids) -> str | None:
         """Why this pod may not have this set, whoever chose it."""
         mask = self.layout.mask(devices)
         if self.closed:
@@ -43,49 +43,53 @@ class Guard:
             return f"devices {spell(devices)} are not a valid set"
         if withheld := sorted(devices & self.withheld.keys()):
             return f"device {withheld[0]} is withheld: {self.withheld[withheld[0]]}"
-        for other in self.tenants:
-            if other is not tenant and other.in_hand & devices:
+        for other in self.allocations:
+            if other is not allocation and other.in_hand & devices:
                 return f"another pod has device {spell(other.in_hand & devices)}"
         return None
 
-    def broken_promise(self, tenant: Tenant, available: Ids) -> str | None:
+    def broken_promise(self, allocation: PodAllocation, available: Ids) -> str | None:
         """Why this pod cannot have the set that it was assigned."""
-        if not tenant.promised:
+        if not allocation.promised:
             return "it has no assignment"
-        if objection := self.objection(tenant, tenant.promised):
+        if objection := self.objection(allocation, allocation.promised):
             return objection
-        if missing := tenant.promised - available:
+        if missing := allocation.promised - available:
             return f"the kubelet does not offer device {spell(missing)}"
-        for other in self.tenants:
-            if other.seniority < tenant.seniority and (shared := other.devices & tenant.promised):
+        for other in self.allocations:
+            if other.seniority < allocation.seniority and (
+                shared := other.devices & allocation.promised
+            ):
                 return f"an earlier pod was assigned device {spell(shared)}"
         return None
 
-    def choose(self, tenant: Tenant | None, size: int, available: Ids) -> Ids:
+    def choose(self, allocation: PodAllocation | None, size: int, available: Ids) -> Ids:
         """The whole set for a pod that has nothing yet: its assignment, or else the best."""
-        if tenant and tenant.pod.demand.problem:
-            raise Refused(tenant.pod.demand.problem)
-        why = self.broken_promise(tenant, available) if tenant else "it has no assignment"
-        if tenant and why is None:
-            return tenant.promised
+        if allocation and allocation.pod.demand.problem:
+            raise Refused(allocation.pod.demand.problem)
+        why = self.broken_promise(allocation, available) if allocation else "it has no assignment"
+        if allocation and why is None:
+            return allocation.promised
         if reason := self.closed or self.restricted:
             raise Refused(f"the node takes no new GPU pods: {reason}")
         if size not in self.layout.board.sizes:
             sizes = ", ".join(map(str, self.layout.board.sizes)) or "none"
             raise Refused(f"no {size}-GPU partition; sizes are {sizes}")
-        free = available - self._spoken_for(tenant)
+        free = available - self._spoken_for(allocation)
         for pool in (free - self.lingering, free):
             if mask := self.offered.best(self._all_but(pool), size):
                 return frozenset(self.layout.ids(mask))
-        remedy = "delete it to have it placed again" if tenant and tenant.promised else _REMEDY
+        remedy = (
+            "delete it to have it placed again" if allocation and allocation.promised else _REMEDY
+        )
         raise Refused(f"no valid set of {size} is free for this pod, and {why}; {remedy}")
 
-    def complete(self, tenant: Tenant, begun: Ids) -> Ids:
+    def complete(self, allocation: PodAllocation, begun: Ids) -> Ids:
         """The whole set for a pod whose first containers already have these devices."""
-        if begun <= tenant.given:
-            return tenant.given
-        if begun <= tenant.promised and not self.objection(tenant, tenant.promised):
-            return tenant.promised
+        if begun <= allocation.given:
+            return allocation.given
+        if begun <= allocation.promised and not self.objection(allocation, allocation.promised):
+            return allocation.promised
         raise Refused(f"devices {spell(begun)} are not part of this pod's set")
 
     def share(self, devices: Ids, ask: Ask) -> tuple[str, ...]:
@@ -98,16 +102,16 @@ class Guard:
         others = self.layout.ids(self.layout.mask(pool) & ~reused)
         return (*sorted(ask.reused), *others)[: ask.size]
 
-    def _spoken_for(self, tenant: Tenant | None) -> Ids:
-        others = (other.devices for other in self.tenants if other is not tenant)
-        kept = (hold.devices for hold in self.holds if not _may_use(tenant, hold))
+    def _spoken_for(self, allocation: PodAllocation | None) -> Ids:
+        others = (other.devices for other in self.allocations if other is not allocation)
+        kept = (hold.devices for hold in self.holds if not _may_use(allocation, hold))
         return NOTHING.union(self.withheld, *others, *kept)
 
     def _all_but(self, devices: Ids) -> int:
         return self.layout.board.everything & ~self.layout.mask(devices)
 
 
-def _may_use(tenant: Tenant | None, hold: Hold) -> bool:
-    return tenant is not None and (
-        hold.key in hold_owners(tenant.pod) or hold.yields_to(tenant.pod)
+def _may_use(allocation: PodAllocation | None, hold: Hold) -> bool:
+    return allocation is not None and (
+        hold.key in hold_owners(allocation.pod) or hold.yields_to(allocation.pod)
     )
