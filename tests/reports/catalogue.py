@@ -1,4 +1,8 @@
-"""The regressions of regressions.toml."""
+"""The regressions in regressions/*.toml.
+
+In `file`, putting `new` for `old` brings back the fault of a report in docs/field-reports.md, and
+`test` must then fail. `python -m tests.reports N` tries it in a scratch copy.
+"""
 
 import tomllib
 from pathlib import Path
@@ -24,11 +28,12 @@ class Regression(NamedTuple):
         if (count := text.count(self.old)) != 1:
             raise LookupError(
                 f"{self.file} has {self.old!r} {count} times, not once; "
-                f"update report {self.report} in tests/reports/regressions.toml"
+                f"update report {self.report} in tests/reports/regressions"
             )
         return text.replace(self.old, self.new)
 
 
 def read_regressions():
-    document = tomllib.loads(Path(__file__).with_name("regressions.toml").read_text())
-    return [Regression(**entry) for entry in document["regression"]]
+    files = sorted(Path(__file__).with_name("regressions").glob("*.toml"))
+    entries = (entry for file in files for entry in tomllib.loads(file.read_text())["regression"])
+    return sorted((Regression(**entry) for entry in entries), key=lambda each: each.report)
