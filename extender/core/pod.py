@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from extender.core.demand import Demand
+from extender.core.membership import Gang
 
 
 class Workload(NamedTuple):
@@ -15,16 +16,6 @@ class Workload(NamedTuple):
     kind: str = ""  # The controller's kind.
     duration: float | None = None  # Seconds, as declared by the user.
     limit: float | None = None  # activeDeadlineSeconds.
-
-
-class Gang(NamedTuple):
-    """A pod's membership of a group that starts together or not at all."""
-
-    key: str  # Unique in the cluster.
-    size: int | None  # None where another object states it.
-    source: str  # Which convention named it.
-    leader: bool = False
-    own_partition: bool = False  # Whether it asks for an NVLink logical partition to itself.
 
 
 class Taint(NamedTuple):

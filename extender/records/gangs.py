@@ -1,8 +1,9 @@
 """Finds the gang that a pod belongs to. It sees every pod in the cluster, so it stays cheap."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from extender.core.pod import Gang
+from extender.core.membership import Gang
+from extender.records.base import Json
 
 NAME = "fabricfit.io/gang"
 SIZE = "fabricfit.io/gang-size"
@@ -34,9 +35,10 @@ _LONGEST_NAME = 253
 _MOST_DIGITS = 9
 
 
-def read_gang(
-    namespace: str, labels: Mapping[str, str], annotations: Mapping[str, str]
-) -> Gang | None:
+def read_gang(obj: Json, infer: Collection[str] = ()) -> Gang | None:
+    metadata = obj.get("metadata") or {}
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    namespace = metadata.get("namespace") or "default"
     if labels.keys().isdisjoint(_NAME_KEYS) and annotations.keys().isdisjoint(_NAME_KEYS):
         return None
     # People put these keys in either place.

@@ -22,13 +22,15 @@ _NO_DEMAND = Demand("", 0, ())
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-def read_pod(obj: Json, resources: Collection[str] = RESOURCES) -> Pod | None:
+def read_pod(
+    obj: Json, resources: Collection[str] = RESOURCES, infer: Collection[str] = ()
+) -> Pod | None:
     """None for a pod that is none of our business. A gang's member with no GPUs has size 0."""
     metadata, spec = obj.get("metadata") or {}, obj.get("spec") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     namespace = intern(metadata.get("namespace") or "default")
     demand = read_demand(spec, resources)
-    gang = read_gang(namespace, labels, annotations)
+    gang = read_gang(obj, infer)
     if demand is None and gang is None:
         return None
     demand = demand or _NO_DEMAND

@@ -11,8 +11,9 @@ from extender.core.gangs.holds import holds_by_gang, staged_hold, without_own_ho
 from extender.core.gangs.members import gang_members
 from extender.core.gangs.packing import Member, Seater
 from extender.core.ledger import Ledger
+from extender.core.membership import Gang
 from extender.core.node import Node
-from extender.core.pod import Gang, Pod, Workload
+from extender.core.pod import Pod, Workload
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
 from tests.simulation.boards import crossing

@@ -1,11 +1,16 @@
 import pytest
 
-from extender.core.pod import Gang
+from extender.core.membership import Gang
 from extender.records.gangs import BAD_SIZE, read_gang
 
 LWS = "leaderworkerset.sigs.k8s.io"
 KUEUE = {"kueue.x-k8s.io/pod-group-name": "job", "kueue.x-k8s.io/pod-group-total-count": "4"}
 OURS = {"fabricfit.io/gang": "train", "fabricfit.io/gang-size": "3"}
+
+
+def gang_of(labels, annotations):
+    metadata = {"namespace": "ml", "labels": labels, "annotations": annotations}
+    return read_gang({"metadata": metadata})
 
 
 def lws(worker, group="2"):
@@ -39,15 +44,15 @@ def lws(worker, group="2"):
     ],
 )
 def test_each_convention_names_a_gang(labels, annotations, gang):
-    assert read_gang("ml", labels, annotations) == gang
+    assert gang_of(labels, annotations) == gang
 
 
 @pytest.mark.parametrize("size", ["0", "-2", "two", "2.5", "²", "9" * 5000])
 def test_a_bad_size_is_neither_guessed_nor_taken_for_no_gang(size):
-    assert read_gang("ml", {}, OURS | {"fabricfit.io/gang-size": size}).size == BAD_SIZE
+    assert gang_of({}, OURS | {"fabricfit.io/gang-size": size}).size == BAD_SIZE
 
 
 @pytest.mark.parametrize(("value", "asks"), [("true", True), ("True ", True), ("false", False)])
 def test_a_gang_of_any_convention_may_ask_for_a_partition(value, asks):
-    gang = read_gang("ml", KUEUE, {"fabricfit.io/own-partition": value})
+    gang = gang_of(KUEUE, {"fabricfit.io/own-partition": value})
     assert gang.own_partition == asks

@@ -5,11 +5,10 @@ without the right to read it, pays nothing until a pod names one.
 """
 
 from dataclasses import dataclass
-from http import HTTPStatus
-from urllib.parse import quote
 
-from extender.kube.errors import ApiError
-from extender.records.gangs import SIZE
+from extender.core.membership import Gang
+from extender.kube.gang_sizes import read_gang_size
+from extender.records.gangs import COSCHEDULING
 from extender.runtime.loops import for_each
 from extender.scheduler.state import Context
 
@@ -49,21 +48,6 @@ class PodGroups:
         gang, reading = entry
         before, now = reading.answer, self._extender.clock()
         reading.due = now + min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (now - reading.first) / 4))
-        namespace, name = (quote(part, safe="") for part in gang.split("/", 1))
-        path = f"/apis/scheduling.x-k8s.io/v1alpha1/namespaces/{namespace}/podgroups/{name}"
-        try:
-            group = await self._extender.api.call("GET", path)
-            least = (group.get("spec") or {}).get("minMember")
-            reading.answer = max(1, least) if isinstance(least, int) else 1
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                reading.answer = f"has no PodGroup; create it, or put {SIZE} on the pods"
-            elif error.status == HTTPStatus.FORBIDDEN:
-                reading.answer = (
-                    "has a PodGroup that fabricfit may not read; let it get "
-                    f"podgroups.scheduling.x-k8s.io, or put {SIZE} on the pods"
-                )
-            else:
-                raise
+        reading.answer = await read_gang_size(self._extender.api, Gang(gang, None, COSCHEDULING))
         if reading.answer != before:
             self._extender.signal()
