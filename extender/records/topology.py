@@ -12,6 +12,7 @@ from extender.records.pci import normalise_pci
 
 MOST_PARTITIONS = 1024
 MOST_MESHES = 32
+MOST_GROUPS = 256
 
 DeviceSet = Annotated[tuple[DeviceId, ...], Field(min_length=1, max_length=MOST_DEVICES)]
 
@@ -39,6 +40,14 @@ class Mesh(Part):
     sizes: tuple[PositiveInt, ...] = Field(max_length=MOST_DEVICES)
 
 
+class Group(Part):
+    """Devices that reach each other faster than they reach the rest. It makes no set valid."""
+
+    devices: DeviceSet
+    links: int = Field(default=0, ge=0, le=1024)
+    """The direct links, such as NVLinks, between each two. With none, they share a PCIe switch."""
+
+
 class Topology(Record):
     KEY = "fabricfit.io/topology"
 
@@ -48,6 +57,7 @@ class Topology(Record):
         default=(), max_length=MOST_PARTITIONS, fail_fast=True
     )
     meshes: tuple[Mesh, ...] = Field(default=(), max_length=MOST_MESHES, fail_fast=True)
+    groups: tuple[Group, ...] = Field(default=(), max_length=MOST_GROUPS, fail_fast=True)
 
     @model_validator(mode="after")
     def _sets_name_real_devices_once(self) -> Self:
@@ -56,6 +66,7 @@ class Topology(Record):
         known = {device.id for device in self.devices}
         sets = [(f"partition {p.id}", p.devices) for p in self.partitions]
         sets += [("a mesh", sum(mesh.cells, ())) for mesh in self.meshes]
+        sets += [("a group", group.devices) for group in self.groups]
         for name, members in sets:
             _refuse_repeats(f"{name} lists device", members)
             if strangers := set(members) - known:
