@@ -177,6 +177,14 @@ rules:
   - poddisruptionbudgets
   verbs:
   - list
+  - watch
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  verbs:
+  - list
+  - watch
 - apiGroups:
   - scheduling.x-k8s.io
   resources:

@@ -10,9 +10,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # A volume may tie its pod to a node.
+  # A volume may tie its pod to a node, and a pod's affinity may choose namespaces by their labels.
   - apiGroups: [""]
-    resources: [pods, persistentvolumes]
+    resources: [pods, persistentvolumes, namespaces]
     verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction, events]

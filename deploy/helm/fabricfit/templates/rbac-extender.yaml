@@ -23,7 +23,17 @@ rules:
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # A pod's affinity may choose namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  {{- if dig "room" "defrag" false $settings }}
+  # A volume may tie its pod to a node.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
     verbs: [list]
+  {{- end }}
   {{- if dig "gangs" "enabled" true $settings }}
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
