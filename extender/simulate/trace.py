@@ -10,7 +10,7 @@ from extender.runtime.errors import UserError, suggestion
 
 
 class Task(NamedTuple):
-    """One pod of a trace. A policy is shown only its `job`, never its `runtime`."""
+    """One job of a trace. A policy is shown only its `workload`, never its `runtime`."""
 
     number: int  # The row's position in the trace, from 0.
     submit: float
@@ -18,6 +18,11 @@ class Task(NamedTuple):
     workload: Workload
     priority: int = 0
     movable: bool = False
+    pods: int = 1  # Several are a gang: each takes `workload.size` GPUs, and they start together.
+
+    @property
+    def gpus(self) -> int:
+        return self.pods * self.workload.size
 
 
 @dataclass(frozen=True)
