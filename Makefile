@@ -5,6 +5,9 @@ INSTALL := $(BIN)/pip install --disable-pip-version-check --no-compile -c constr
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The install compiles nothing, and the lab starts Python hundreds of times.
 unexport PYTHONDONTWRITEBYTECODE
+# Feature gates that are alpha in Kubernetes 1.34 and on by default from 1.35 or 1.36.
+LATER_DEFAULTS := NominatedNodeNameForExpectation=true,ClearingNominatedNodeNameAfterBinding=true
+LATER_DEFAULTS := $(LATER_DEFAULTS),PodTopologyLabelsAdmission=true,DRAExtendedResource=true
 
 .PHONY: demo test lint test-kubelet test-versions test-reports bench chaos manifests settings constraints clean
 
@@ -28,8 +31,10 @@ test-kubelet: $(VENV)/.dev
 test-versions: $(VENV)/.dev
 	.ci/tools $(BIN)
 	for version in 1.30 1.32 1.34; do \
-		FABRICFIT_LAB_KUBERNETES=$$version $(BIN)/pytest -n 3 --dist loadfile tests/e2e || exit; \
+		FABRICFIT_LAB_KUBERNETES=$$version $(BIN)/pytest -n 3 --dist loadfile tests/e2e $(ARGS) || exit; \
 	done
+	FABRICFIT_LAB_KUBERNETES=1.34 FABRICFIT_LAB_FEATURE_GATES=$(LATER_DEFAULTS) \
+		$(BIN)/pytest -n 3 --dist loadfile tests/e2e $(ARGS)
 
 test-reports: $(VENV)/.dev
 	$(BIN)/python -m tests.reports $(ARGS)

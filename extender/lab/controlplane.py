@@ -1,9 +1,10 @@
 """A real etcd and kube-apiserver on loopback."""
 
 import base64
+import os
 import secrets
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -13,9 +14,13 @@ import yaml
 
 from extender.lab import binaries
 from extender.lab.api import Api, Json
+from extender.lab.errors import LabError
 from extender.lab.keys import Keys
 from extender.lab.processes import Process, ProcessGroup, free_port
 from extender.lab.waiting import PATIENCE
+
+GATES_VARIABLE = "FABRICFIT_LAB_FEATURE_GATES"
+RUNTIME_CONFIG_VARIABLE = "FABRICFIT_LAB_RUNTIME_CONFIG"
 
 _DELETES_PER_TRANSACTION = 128  # etcd's limit.
 # The API server writes these about itself, some of them only after it has become ready.
@@ -31,10 +36,27 @@ _OWN_KEYS = (
 
 
 class ControlPlane:
-    """Starts on entering a `with` block, and leaves no process or file after it."""
+    """Starts on entering a `with` block, and leaves no process or file after it.
 
-    def __init__(self, apiserver_flags: Sequence[str] = ()) -> None:
-        self._apiserver_flags = apiserver_flags
+    `feature_gates` are for the API server and every component that is started on it.
+    `runtime_config` turns API groups on or off. Both add to their environment variables.
+    """
+
+    def __init__(
+        self,
+        apiserver_flags: Sequence[str] = (),
+        *,
+        feature_gates: Mapping[str, bool] | None = None,
+        runtime_config: Mapping[str, bool] | None = None,
+    ) -> None:
+        self.feature_gates = {**_switches(GATES_VARIABLE), **(feature_gates or {})}
+        self.feature_flags = _flag("--feature-gates", self.feature_gates)
+        groups = {**_switches(RUNTIME_CONFIG_VARIABLE), **(runtime_config or {})}
+        self._apiserver_flags = [
+            *self.feature_flags,
+            *_flag("--runtime-config", groups),
+            *apiserver_flags,
+        ]
         self._cleanup = ExitStack()
         self.url = f"https://127.0.0.1:{free_port()}"
         self.admin_token = secrets.token_hex(16)
@@ -185,3 +207,19 @@ class ControlPlane:
 
 def _is_own(key: str) -> bool:
     return base64.b64decode(key).startswith(_OWN_KEYS)
+
+
+def _switches(variable: str) -> dict[str, bool]:
+    """Reads a list such as "A=true,B=false"."""
+    switches = {}
+    for entry in filter(str.strip, os.environ.get(variable, "").split(",")):
+        name, _, value = (part.strip() for part in entry.partition("="))
+        if not name or value.lower() not in ("true", "false"):
+            raise LabError(f"{variable} has {entry!r}; write each entry as NAME=true or NAME=false")
+        switches[name] = value.lower() == "true"
+    return switches
+
+
+def _flag(flag: str, switches: Mapping[str, bool]) -> list[str]:
+    entries = ",".join(f"{name}={str(on).lower()}" for name, on in switches.items())
+    return [f"{flag}={entries}"] if entries else []
