@@ -88,7 +88,7 @@ class Admission:
             self._admit(ticket, devices)
             layout = self._state.hardware.layout
             ordered = layout.ids(layout.mask(devices))
-            grant = self._state.hardware.backend.grant(ordered)
+            grant = self._state.hardware.backend.container_edits(ordered)
             if first:
                 await self._prestart.hasten(ticket.allocation, ticket.devices)
         finally:

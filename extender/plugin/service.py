@@ -93,7 +93,11 @@ def _response(grant: ContainerEdits) -> pb.ContainerAllocateResponse:
         envs=grant.variables,
         mounts=[pb.Mount(**mount._asdict()) for mount in grant.mounts],
         devices=[
-            pb.DeviceSpec(container_path=path, host_path=path, permissions=grant.permissions)
+            pb.DeviceSpec(
+                container_path=path,
+                host_path=grant.host_paths.get(path, path),
+                permissions=grant.permissions,
+            )
             for path in grant.device_nodes
         ],
         cdi_devices=[pb.CDIDevice(name=name) for name in grant.cdi_devices],

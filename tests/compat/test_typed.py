@@ -41,7 +41,7 @@ def test_each_setting_keeps_its_variable(command, monkeypatch):
 
 async def test_a_topology_file_gives_containers_the_same():
     backend = FileBackend(FOLDER / "topology.yaml", None)
-    discover, grant = await backend.discover(), backend.grant(["0", "1"])
+    discover, grant = await backend.discover(), backend.container_edits(["0", "1"])
     assert (discover.topology.resource, discover.withheld) == ("example.com/card", {"1": "fan"})
     assert grant.variables == {"CARD_MODE": "fabric", "CARDS": "a,b"}
     assert list(grant.device_nodes) == ["/dev/cardctl", "/dev/card0", "/dev/card1"]

@@ -91,7 +91,7 @@ class MemoryBackend(Backend):
             blocked=self.blocked,
         )
 
-    def grant(self, devices):
+    def container_edits(self, devices):
         return ContainerEdits(device_nodes=[f"/dev/gpu{device}" for device in devices])
 
     async def still_open(self, devices):

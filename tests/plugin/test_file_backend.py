@@ -35,13 +35,13 @@ def opened(folder, content, resource=None):
 async def test_a_file_loads_however_it_was_saved(tmp_path, text, encoding, newline):
     backend = opened(tmp_path, text.replace("\n", newline).encode(encoding))
     assert (await backend.discover()).topology == Topology.from_document(h100())
-    grant = backend.grant(["0"])
+    grant = backend.container_edits(["0"])
     assert not (grant.variables or grant.device_nodes)
 
 
 async def test_a_file_may_add_device_nodes_variables_and_faults(tmp_path):
     backend = opened(tmp_path, TYPED, resource="example.com/other")
-    discover, grant = await backend.discover(), backend.grant(["0", "1"])
+    discover, grant = await backend.discover(), backend.container_edits(["0", "1"])
     assert discover.topology.resource == "example.com/other"
     assert [device.pci for device in discover.topology.devices[:2]] == [
         "0000:19:00.0",

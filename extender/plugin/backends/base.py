@@ -2,7 +2,7 @@
 
 A backend describes and obeys; the plugin decides. The plugin calls every method from its one
 event loop, so a backend does its blocking work in a thread or a child process, under a deadline
-of its own. `survey` is never called twice at once.
+of its own. `discover` is never called twice at once.
 
 Each backend is a package with a module `settings`, which defines its section of the plugin's
 settings, and a module `backend`, which defines `open_backend(settings, context) -> Backend`.
@@ -25,7 +25,7 @@ class Context:
     resource: str | None  # The operator's choice; None for the backend's usual name.
     state_dir: Path  # Outlasts reboots. It may not exist yet.
     clock: Clock
-    changed: Callable[[], None]  # Asks for a survey now rather than at the next tick.
+    changed: Callable[[], None]  # Asks for a call of `discover` now rather than at the next tick.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class Discovery:
     topology: Topology | None
     """A faulty device stays listed, so that no id shifts. None, with `blocked`, if unknown."""
     withheld: Mapping[str, str] = field(default_factory=dict)
-    """Device id to reason, for as long as the cause lasts: ill, busy or not yet prepared."""
+    """Device id to reason, for as long as the cause lasts: faulty, busy or not yet prepared."""
     busy: frozenset[str] = frozenset()
     """Those of `withheld` that have no fault. Flap damping never delays their return."""
     open: frozenset[str] = frozenset()
@@ -56,6 +56,8 @@ class ContainerEdits:
 
     variables: Mapping[str, str] = field(default_factory=dict)
     device_nodes: Sequence[str] = ()
+    host_paths: Mapping[str, str] = field(default_factory=dict)
+    """Where the host has those of `device_nodes` that it keeps under another path."""
     permissions: str = "rw"
     cdi_devices: Sequence[str] = ()
     mounts: Sequence[Mount] = ()
@@ -95,14 +97,14 @@ class Backend(ABC):
     """None where sets need no activation."""
 
     tick: float = 5.0
-    """Seconds between surveys."""
+    """Seconds between calls of `discover`."""
 
     @abstractmethod
     async def discover(self) -> Discovery: ...
 
     @abstractmethod
-    def grant(self, devices: Sequence[str]) -> ContainerEdits:
-        """From what the last survey learned, with no I/O: the kubelet's main loop is waiting."""
+    def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
+        """From what `discover` last saw, with no I/O: the kubelet's main loop is waiting."""
 
     async def still_open(self, devices: Collection[str]) -> frozenset[str]:
         """Which of these some process has open right now; asked before a pod's first start."""

@@ -83,6 +83,8 @@ async def _check_board(
     else:
         checks += check_passthrough(own)
     if own.runtime == "kata" and (topology := discover.topology):
-        nodes = {each.id: backend.grant([each.id]).device_nodes for each in topology.devices}
+        nodes = {
+            each.id: backend.container_edits([each.id]).device_nodes for each in topology.devices
+        }
         checks.append(check_cdi(own.cdi_dir, topology.resource, nodes))
     return [*checks, check_state_dir(settings)]

@@ -64,7 +64,7 @@ class Ascend(Backend):
         self._told = self._summary()
         return self._told
 
-    def grant(self, devices: Sequence[str]) -> ContainerEdits:
+    def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
         physical = sorted(map(_physical_id, devices))
         mounts = [Mount(path, path) for path in self._settings.mounts]
         if self._settings.runtime:

@@ -54,8 +54,8 @@ class FabricManagerBackend(Backend):
             return replace(self._last, blocked=outage or str(problem))
         return replace(self._last, blocked=outage or self._last.blocked)
 
-    def grant(self, devices: Sequence[str]) -> ContainerEdits:
-        return self._runtime.grant(
+    def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
+        return self._runtime.container_edits(
             {name: self._gpus[name] for name in devices if name in self._gpus}
         )
 

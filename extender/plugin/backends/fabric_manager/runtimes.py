@@ -35,7 +35,7 @@ class Runtime(ABC):
     def fault(self, gpu: PciGpu) -> str | None: ...
 
     @abstractmethod
-    def grant(self, devices: Mapping[str, PciGpu]) -> ContainerEdits: ...
+    def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits: ...
 
     def modules(self) -> ModuleMap:
         return {}
@@ -95,7 +95,7 @@ class Kata(Passthrough):
         shared = any(other.address in self._gpus for other in gpu.companions)
         return None if shared else vfio.kata_id(gpu, self._iommufd)
 
-    def grant(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
+    def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
         return vfio.vfio_grant(map(self._nodes, devices.values()), {})
 
     async def publish(self, devices: Mapping[str, PciGpu]) -> dict[str, str]:
@@ -110,7 +110,7 @@ class KubeVirt(Passthrough):
     def device_id(self, gpu: PciGpu) -> str:
         return gpu.address
 
-    def grant(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
+    def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
         addresses = {vfio.kubevirt_variable(self.resource): ",".join(devices)}
         return vfio.vfio_grant(map(self._nodes, devices.values()), addresses)
 
@@ -143,7 +143,7 @@ class Container(Runtime):
             return self._driver.fault(reading)
         return f"it is bound to {gpu.driver or 'no driver'}; bind it to {DRIVER}"
 
-    def grant(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
+    def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
         readings = self._driver.gpus.values()
         return containers.container_grant(self._settings, list(devices), readings, self._control)
 

@@ -76,7 +76,7 @@ class FileBackend(Backend):
             blocked=self._fault,
         )
 
-    def grant(self, devices: Sequence[str]) -> ContainerEdits:
+    def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
         """A variable that several devices set gets their values, separated by commas."""
         parts = [self._extras, *(each for each in self._extras.devices if each.id in devices)]
         values: dict[str, list[str]] = {}

@@ -51,7 +51,7 @@ class NvmlBackend(Backend):
         )
         return self._last
 
-    def grant(self, devices: Sequence[str]) -> ContainerEdits:
+    def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
         gpus = self._gpus.values()
         return containers.container_grant(self._settings, devices, gpus, self._control)
 

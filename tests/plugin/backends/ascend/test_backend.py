@@ -27,7 +27,7 @@ async def test_card_chip_logic_and_physical_ids_are_kept_apart(server, start):
         ("Ascend310P-6", 1, "0000:a1:00.0"),
         ("Ascend310P-7", 1, "0000:a1:00.0"),
     ]
-    assert plugin.backend.grant(["Ascend310P-6", "Ascend310P-3"]).variables == {
+    assert plugin.backend.container_edits(["Ascend310P-6", "Ascend310P-3"]).variables == {
         "ASCEND_VISIBLE_DEVICES": "3,6",
         "ASCEND_RUNTIME_OPTIONS": "",
     }
@@ -62,7 +62,7 @@ async def test_without_the_runtime_a_container_gets_the_device_nodes_that_exist(
     plugin = start(atlas, runtime=False, mounts="/opt/driver")
     await plugin.withholds()
 
-    grant = plugin.backend.grant(["Ascend910-10", "Ascend910-2"])
+    grant = plugin.backend.container_edits(["Ascend910-10", "Ascend910-2"])
     nodes = ["/dev/davinci2", "/dev/davinci10", "/dev/davinci_manager", "/dev/hisi_hdc"]
     assert (grant.device_nodes, grant.variables) == (nodes, {})
     assert grant.mounts == [Mount("/opt/driver", "/opt/driver", read_only=True)]

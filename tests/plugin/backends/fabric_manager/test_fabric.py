@@ -165,7 +165,7 @@ async def test_an_outage_blocks_the_node_with_a_remedy_and_keeps_its_devices(ben
         discover = await each.discover()
         assert remedy in discover.blocked
         assert discover.topology == well.topology
-        assert each.grant(["40"]).device_nodes == ["/dev/vfio/vfio", "/dev/vfio/40"]
+        assert each.container_edits(["40"]).device_nodes == ["/dev/vfio/vfio", "/dev/vfio/40"]
     fm.clear(switch)
     assert await backend.discover() == well
 

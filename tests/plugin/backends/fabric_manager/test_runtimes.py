@@ -26,7 +26,7 @@ async def test_kata_names_gpus_by_group_and_leaves_out_switches_and_other_cards(
     discover = await backend.discover()
     assert ids(discover) == [str(group) for group in range(40, 48)]
     assert (discover.topology.resource, discover.withheld) == ("nvidia.com/pgpu", {})
-    grant = backend.grant(["41", "40"])
+    grant = backend.container_edits(["41", "40"])
     assert grant.device_nodes == ["/dev/vfio/vfio", "/dev/vfio/41", "/dev/vfio/40"]
     assert (grant.permissions, grant.variables, grant.cdi_devices) == ("mrw", {}, ())
     assert cdi_nodes(host) == {
@@ -38,7 +38,11 @@ async def test_kata_with_iommufd_names_gpus_by_their_own_node(bench):
     host = bench.server(iommufd=True).host
     backend = bench.fabric_manager()
     assert ids(await backend.discover()) == list("01234567")
-    assert backend.grant(["2"]).device_nodes == cdi_nodes(host)["2"] == ["/dev/vfio/devices/vfio2"]
+    assert (
+        backend.container_edits(["2"]).device_nodes
+        == cdi_nodes(host)["2"]
+        == ["/dev/vfio/devices/vfio2"]
+    )
 
 
 async def test_an_iommufd_number_that_moves_to_another_gpu_is_not_listed_twice(bench):
@@ -90,7 +94,7 @@ async def test_kubevirt_gets_the_gpus_addresses_and_the_whole_groups_nodes(bench
     host.add("0000:19:00.1", "vfio-pci", kind=AUDIO, group="40")
     backend = bench.fabric_manager("nvidia.com/GH100_H100-SXM5", runtime="kubevirt")
     assert ids(await backend.discover()) == list(host.modules)
-    grant = backend.grant(["0000:19:00.0", "0000:3b:00.0"])
+    grant = backend.container_edits(["0000:19:00.0", "0000:3b:00.0"])
     assert grant.variables == {
         "PCI_RESOURCE_NVIDIA_COM_GH100_H100-SXM5": "0000:19:00.0,0000:3b:00.0"
     }
@@ -107,7 +111,7 @@ async def test_containers_get_uuids_and_the_drivers_view_of_health(bench):
     first, second = ids(discover)[:2]
     assert ids(discover) == [uuid_of(address) for address in hgx.host.modules]
     assert discover.topology.resource == "nvidia.com/gpu"
-    assert backend.grant([first]).variables == {"NVIDIA_VISIBLE_DEVICES": first}
+    assert backend.container_edits([first]).variables == {"NVIDIA_VISIBLE_DEVICES": first}
     hgx.nvml.raise_xid("0000:19:00.0", 48)
     hgx.nvml.set("0000:3b:00.0", "processes", 1)
     assert await backend.still_open([first, second]) == {second}

@@ -53,7 +53,7 @@ async def test_a_container_gets_its_own_gpus_only(bench, injection, visible, nod
     bench.server(driver="nvidia")
     backend = bench.nvml(injection=injection)
     await backend.discover()
-    grant = backend.grant([uuid_of(B)])
+    grant = backend.container_edits([uuid_of(B)])
     assert grant.variables == {"NVIDIA_VISIBLE_DEVICES": visible}
     assert (grant.device_nodes, grant.cdi_devices) == (nodes, cdi)
 
