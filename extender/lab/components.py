@@ -255,6 +255,7 @@ class Components(Cluster):
             *launcher,
             str(binaries.kubernetes_binary(program)),
             *self.plane.keys.serving_flags(port),
+            *self.plane.feature_flags,
             "--authorization-always-allow-paths=/healthz,/readyz,/livez,/metrics",
             *flags,
         ]

@@ -9,6 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+_KUBERNETES_SERVICE = "10.96.0.1"  # Where pods on a real kubelet call the API server.
+
 
 class Keys:
     """One self-signed certificate for everything on loopback, and the key that signs tokens."""
@@ -53,7 +55,8 @@ def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
 
 def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fabricfit-lab")])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    addresses = map(ipaddress.ip_address, ("127.0.0.1", _KUBERNETES_SERVICE))
+    hosts = [x509.DNSName("localhost"), *map(x509.IPAddress, addresses)]
     now = datetime.datetime.now(datetime.UTC)
     return (
         x509.CertificateBuilder()
