@@ -11,7 +11,7 @@ import typer
 from extender.cli import options
 from extender.cli.drawing import short_labels
 from extender.cli.options import Format, plain, print_json, printable, show, with_api
-from extender.cli.withhold_outcome import Outcome, Standing
+from extender.cli.withhold_outcome import Outcome, Withheld
 from extender.core.layout import Device
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
@@ -34,7 +34,7 @@ Reason = Annotated[str, typer.Option("--reason", help="Why; shown to whoever wai
 Edit = Callable[[list[Entry], NodeInfo], list[Entry]]
 
 _LONGEST_REASON = 200  # Events and the status must have room for other causes too.
-_PLUGIN_PATIENCE = 5.0
+_PLUGIN_DEADLINE = 5.0
 _POLL = 0.1
 
 
@@ -81,22 +81,22 @@ def release(
 async def _apply(node: str, device: str, edit: Edit, event: str, api: Api) -> Outcome:
     name = node.strip().removeprefix("node/")
     ledger = (await read_one_node(api, name, time.time())).ledger
-    attempts: list[Standing] = []
+    attempts: list[Withheld] = []
 
     def change(obj: Json) -> Annotations:
-        attempts.append(before := _standing(ledger, obj))
+        attempts.append(before := _read_withheld(ledger, obj))
         entries = edit(before.entries, before.info)
         if entries == before.entries:
             return {}
         return {annotation.KEY: annotation.write_entries(entries)}
 
-    after = _standing(ledger, await api.edit_node(name, change))
+    after = _read_withheld(ledger, await api.edit_node(name, change))
     before = attempts[-1]
     released = {chip: why for chip, why in before.typed.items() if chip not in after.typed}
-    deadline = time.monotonic() + _PLUGIN_PATIENCE
+    deadline = time.monotonic() + _PLUGIN_DEADLINE
     while _still_echoes(after, released) and time.monotonic() < deadline:
         await asyncio.sleep(_POLL)
-        after = _standing(ledger, await api.call("GET", node_path(name)))
+        after = _read_withheld(ledger, await api.call("GET", node_path(name)))
 
     outcome = Outcome(device, before, after)
     if outcome.changed:
@@ -107,22 +107,22 @@ async def _apply(node: str, device: str, edit: Edit, event: str, api: Api) -> Ou
     return outcome
 
 
-def _standing(ledger: Ledger, obj: Json) -> Standing:
+def _read_withheld(ledger: Ledger, obj: Json) -> Withheld:
     node = read_node(obj)
     ledger.observe_node(node)
     text = (obj["metadata"].get("annotations") or {}).get(annotation.KEY, "")
     try:
-        return Standing(ledger.node_infos[node.name], annotation.read_entries(text))
+        return Withheld(ledger.node_infos[node.name], annotation.read_entries(text))
     except BadRecord as error:
         raise UserError(printable(f"{error} with `kubectl edit node {node.name}`")) from error
 
 
-def _still_echoes(standing: Standing, released: Mapping[str, str]) -> bool:
+def _still_echoes(withheld: Withheld, released: Mapping[str, str]) -> bool:
     """The plugin's status repeats a mistake or the operator's reason until it has seen the edit."""
-    node = standing.info.node
+    node = withheld.info.node
     if node.blocked and node.blocked.startswith(annotation.KEY) and not node.fault:
         return True
-    return any(standing.withheld.get(chip, "").startswith(why) for chip, why in released.items())
+    return any(withheld.withheld.get(chip, "").startswith(why) for chip, why in released.items())
 
 
 def _chips(name: str, info: NodeInfo) -> list[Device]:

@@ -14,7 +14,7 @@ from extender.records.withhold import Entry
 _SETS_NAMED = 8
 
 
-class Standing:
+class Withheld:
     """A node before or after the edit. Its sets are counted as if no pod were on it."""
 
     def __init__(self, info: NodeInfo, entries: list[Entry]) -> None:
@@ -28,15 +28,15 @@ class Standing:
 
 
 class Outcome:
-    def __init__(self, name: str, before: Standing, after: Standing) -> None:
+    def __init__(self, name: str, before: Withheld, after: Withheld) -> None:
         self._name, self._before, self._after = name, before, after
-        self._account = after.info
+        self._info = after.info
         self._layout = after.info.layout
         self._chips = [each.id for each in annotation.match_devices(name, self._layout.devices)]
         self.changed = before.entries != after.entries
 
     def sentences(self) -> Iterator[str]:
-        node = self._account.node.name
+        node = self._info.node.name
         if not self._chips:
             yield f"Removed the entry {self._name!r}, which matched no device of {node}."
         for chip in self._chips:
@@ -46,15 +46,15 @@ class Outcome:
                 yield f"Sets {verb}: {first_few([*map(self._title, sets)], _SETS_NAMED, ', ')}."
         if room := [f"size {size} from {old} to {new}" for size, old, new in self._room()]:
             yield f"Pods that the empty node can take: {', '.join(room)}."
-        if self._account.closed:
-            yield f"The node is closed: {self._account.closed.text}."
+        if self._info.closed:
+            yield f"The node is closed: {self._info.closed.text}."
         elif self._before.info.closed:
             yield "The node takes GPU pods again."
 
     def as_json(self) -> Json:
-        closed = self._account.closed
+        closed = self._info.closed
         return {
-            "node": self._account.node.name,
+            "node": self._info.node.name,
             "changed": self.changed,
             "annotation": annotation.write_entries(self._after.entries),
             "devices": [
@@ -68,7 +68,7 @@ class Outcome:
         }
 
     def drawing(self) -> NodeDrawing:
-        return replace(NodeDrawing.of(self._account), withheld=self._after.withheld)
+        return replace(NodeDrawing.of(self._info), withheld=self._after.withheld)
 
     def _about(self, chip: str, title: str) -> Iterator[str]:
         was, now = self._before.typed.get(chip), self._after.typed.get(chip)
@@ -85,15 +85,15 @@ class Outcome:
         pods = self._pods(chip)
         yield from (f"Pod {pod} is on it, and is left alone." for pod in pods)
         if not pods:
-            unknown = not all(self._account.owners.values())
+            unknown = not all(self._info.owners.values())
             yield "A pod whose devices are unknown may be on it." if unknown else "No pod is on it."
 
     def _pods(self, chip: str) -> list[str]:
         bit = self._layout.mask([chip])
-        return [self._pod_name(uid) for uid, mask in self._account.owners.items() if mask & bit]
+        return [self._pod_name(uid) for uid, mask in self._info.owners.items() if mask & bit]
 
     def _pod_name(self, uid: str) -> str:
-        allocation = self._account.allocations.get(uid)
+        allocation = self._info.allocations.get(uid)
         return allocation.pod.namespaced_name if allocation else uid
 
     def _lost(self) -> list[Partition]:

@@ -20,7 +20,7 @@ class Choice(NamedTuple):
     """A free valid set. Choices sort from best to worst."""
 
     damage: Damage
-    elbow_room: int  # Free devices in the sets around it. Crowding lets the other sets drain.
+    free_nearby: int  # Free devices in the sets around it. Crowding lets the other sets drain.
     mask: int
 
 
@@ -169,15 +169,15 @@ class Board:
             taken |= chosen
         return taken
 
-    def _appraise(self, busy: int, mask: int) -> Choice:
+    def _choice(self, busy: int, mask: int) -> Choice:
         before, after = _capacities(self, busy), _capacities(self, busy | mask)
         losses = [
             (size, had - has)
             for size, had, has in zip(self.sizes, before, after, strict=True)
             if had > has
         ]
-        elbow_room = sum((piece & ~busy).bit_count() for piece in self._pieces if piece & mask)
-        return Choice(tuple(reversed(losses)), elbow_room, mask)
+        free_nearby = sum((piece & ~busy).bit_count() for piece in self._pieces if piece & mask)
+        return Choice(tuple(reversed(losses)), free_nearby, mask)
 
 
 @lru_cache(maxsize=4096)
@@ -195,4 +195,4 @@ def _choices(board: Board, busy: int, size: int) -> tuple[Choice, ...]:
     listed = (mask for mask in board._by_size.get(size, ()) if not mask & busy)
     gathered = (board._gather(mesh, busy, size) for mesh in board.meshes if mesh.fits(busy, size))
     masks = set(islice(chain(listed, gathered), board._most_choices))
-    return tuple(sorted(board._appraise(busy, mask) for mask in masks))
+    return tuple(sorted(board._choice(busy, mask) for mask in masks))

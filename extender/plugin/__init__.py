@@ -1,1 +1,1 @@
-"""The per-node device plugin: describes the node, guards allocation, activates sets."""
+"""The per-node device plugin: describes the node, allocates valid sets, activates them."""

@@ -158,7 +158,7 @@ class Activator:
             if await self._is_idle(number):
                 return await self._deactivate(number)
         for number in sorted(self._faults.keys() - active):
-            untouched = not usage.table[number] & usage.spoken_for
+            untouched = not usage.table[number] & usage.taken
             if self._is_due(number) and untouched and not usage.overlapping(number, active):
                 return await self._activate(number)  # A trial, so that no pod has to be one.
         return False

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 from extender.kube.events import Recorder
 from extender.plugin import identity
-from extender.plugin.allocator import Allocator, Refused, spell
+from extender.plugin.allocator import Allocator, Refused, format_ids
 from extender.plugin.backends.base import ContainerEdits
-from extender.plugin.identity import Ask
+from extender.plugin.identity import ContainerRequest
 from extender.plugin.metrics import Metrics
 from extender.plugin.node_state import NodeState
 from extender.plugin.pod_cache import NOTHING, PodAllocation
-from extender.plugin.pod_resources import CautiousLister, Ids, Listing, devices_of
+from extender.plugin.pod_resources import Ids, Listing, PausableLister, devices_of
 from extender.plugin.prestart import PreStart
 from extender.runtime.loops import Transient
 
@@ -28,7 +28,7 @@ DEVICES_VARIABLE = "FABRICFIT_DEVICES"
 _READ_DEADLINE = 2.0
 _ALLOCATE_DUE = 10.0  # If no Allocate follows a preference by then, the kubelet has died.
 _REPLY_IN_TRANSIT = 0.2
-_STRANGER = (
+_UNKNOWN_POD = (
     "the pod has GPUs in several containers, and without its record from the API server "
     "they cannot be made one valid set; create it again"
 )
@@ -42,9 +42,9 @@ class PendingAdmission:
     certain: bool = False
     devices: Ids = NOTHING  # Its whole set.
     refusal: str | None = None
-    departure: str | None = None  # Why that set is not its assignment.
+    assignment_problem: str | None = None  # Why that set is not its assignment.
     begun: bool = False  # Some container has been served.
-    asked: int | None = None  # The size of the request whose Allocate is due.
+    preferred_size: int | None = None  # The size of the request whose Allocate is due.
     containers_left: int = 0
 
 
@@ -52,7 +52,7 @@ class Admission:
     def __init__(
         self,
         state: NodeState,
-        lister: CautiousLister,
+        lister: PausableLister,
         prestart: PreStart,
         events: Recorder,
         metrics: Metrics,
@@ -60,20 +60,20 @@ class Admission:
         self._state, self._lister, self._prestart = state, lister, prestart
         self._pod_cache, self._informers = state.pod_cache, state.informers
         self._events, self._metrics = events, metrics
-        self._ticket: PendingAdmission | None = None
+        self._pending: PendingAdmission | None = None
         self._listed: Listing = {}  # At the last preference.
 
     async def prefer(
         self, size: int, available: Collection[str], must_include: Collection[str] = ()
     ) -> tuple[str, ...]:
-        """Never fails. With nothing to advise, it leaves the refusal to Allocate."""
-        ask = Ask(size, frozenset(available), frozenset(must_include))
-        self._lister.keep_quiet(_ALLOCATE_DUE + 4 * _READ_DEADLINE)
-        previous, self._ticket = self._ticket, None
+        """Never fails. With no preference to give, it leaves the refusal to Allocate."""
+        request = ContainerRequest(size, frozenset(available), frozenset(must_include))
+        self._lister.pause(_ALLOCATE_DUE + 4 * _READ_DEADLINE)
+        previous, self._pending = self._pending, None
         try:
-            self._ticket = ticket = await self._plan(ask, previous)
-            ticket.asked = size
-            return self._state.allocator().share(ticket.devices, ask)
+            self._pending = pending = await self._plan(request, previous)
+            pending.preferred_size = size
+            return self._state.allocator().share(pending.devices, request)
         except Exception:
             log.exception("no preference given")
             return ()
@@ -81,26 +81,28 @@ class Admission:
     async def allocate(self, ids: Collection[str]) -> ContainerEdits:
         """Exposes exactly these devices, or raises Refused."""
         devices = frozenset(ids)
-        self._lister.keep_quiet(_ALLOCATE_DUE + self._prestart.allocate_deadline)
+        self._lister.pause(_ALLOCATE_DUE + self._prestart.allocate_deadline)
         try:
-            ticket = await self._ticket_for(devices)
-            first = not ticket.begun
-            self._admit(ticket, devices)
+            pending = await self._pending_for(devices)
+            first = not pending.begun
+            self._admit(pending, devices)
             layout = self._state.hardware.layout
             ordered = layout.ids(layout.mask(devices))
-            grant = self._state.hardware.backend.container_edits(ordered)
+            edits = self._state.hardware.backend.container_edits(ordered)
             if first:
-                await self._prestart.hasten(ticket.allocation, ticket.devices)
+                await self._prestart.prepare_early(pending.allocation, pending.devices)
         finally:
-            self._lister.keep_quiet(_REPLY_IN_TRANSIT)
-        return replace(grant, variables={**grant.variables, DEVICES_VARIABLE: ",".join(ordered)})
+            self._lister.pause(_REPLY_IN_TRANSIT)
+        return replace(edits, variables={**edits.variables, DEVICES_VARIABLE: ",".join(ordered)})
 
-    async def _plan(self, ask: Ask, previous: PendingAdmission | None) -> PendingAdmission:
-        ticket, listing = await self._identify(ask)
-        unfinished = previous and previous.containers_left and previous.devices & ask.available
+    async def _plan(
+        self, request: ContainerRequest, previous: PendingAdmission | None
+    ) -> PendingAdmission:
+        pending, listing = await self._identify(request)
+        unfinished = previous and previous.containers_left and previous.devices & request.available
         if listing is None and previous and unfinished:
             return previous
-        allocation = ticket.allocation
+        allocation = pending.allocation
         served = (
             devices_of((listing or {}).get(allocation.pod.namespaced_name, {}))
             if allocation
@@ -108,45 +110,45 @@ class Admission:
         )
         listed_before, self._listed = self._listed, listing or {}
         try:
-            if allocation and (begun := served | ask.reused):
-                ticket.devices, ticket.begun = (
+            if allocation and (begun := served | request.reused):
+                pending.devices, pending.begun = (
                     self._state.allocator().complete(allocation, begun),
                     True,
                 )
-            elif not allocation and identity.stranger_goes_on(
+            elif not allocation and identity.unknown_pod_continues(
                 self._pod_cache, listed_before, self._listed
             ):
-                raise Refused(_STRANGER)
+                raise Refused(_UNKNOWN_POD)
             else:
-                await self._choose(ticket, ask)
+                await self._choose(pending, request)
         except Refused as refusal:
-            ticket.refusal = str(refusal)
-        if previous and previous.allocation is allocation and ticket.begun:
-            ticket.containers_left = previous.containers_left
+            pending.refusal = str(refusal)
+        if previous and previous.allocation is allocation and pending.begun:
+            pending.containers_left = previous.containers_left
         elif allocation:
-            ticket.containers_left = len(allocation.pod.demand.needs)
-        return ticket
+            pending.containers_left = len(allocation.pod.demand.needs)
+        return pending
 
-    async def _identify(self, ask: Ask) -> tuple[PendingAdmission, Listing | None]:
+    async def _identify(self, request: ContainerRequest) -> tuple[PendingAdmission, Listing | None]:
         # The kubelet's main loop is waiting, so reread the likeliest pod while it lists.
-        likeliest = identity.guess(self._pod_cache.allocations.values(), ask)
+        likeliest = identity.guess(self._pod_cache.allocations.values(), request)
         reread = {likeliest.pod.namespaced_name} if likeliest else set()
         listing, answers = await asyncio.gather(self._list(), self._reread(reread))
         if listing is None:
             await _within_deadline(self._informers.reread_all_pods())
             return PendingAdmission(
-                allocation=identity.guess(self._pod_cache.allocations.values(), ask)
+                allocation=identity.guess(self._pod_cache.allocations.values(), request)
             ), None
-        answers = answers and await self._catch_up(listing, ask, reread)
+        answers = answers and await self._catch_up(listing, request, reread)
         self._pod_cache.observe(listing)
-        found = identity.candidates(self._pod_cache.allocations.values(), listing, ask)
+        found = identity.candidates(self._pod_cache.allocations.values(), listing, request)
         return PendingAdmission(
             allocation=next(iter(found), None), certain=answers and len(found) == 1
         ), listing
 
-    async def _reread(self, titles: set[str]) -> bool:
+    async def _reread(self, names: set[str]) -> bool:
         return await _within_deadline(
-            self._informers.reread_pods(titles), self._informers.reread_node()
+            self._informers.reread_pods(names), self._informers.reread_node()
         )
 
     async def _list(self) -> Listing | None:
@@ -157,10 +159,12 @@ class Admission:
             log.warning("admitting a pod without the kubelet's list: %r", error)
             return None
 
-    async def _catch_up(self, listing: Listing, ask: Ask, reread: set[str]) -> bool:
+    async def _catch_up(
+        self, listing: Listing, request: ContainerRequest, reread: set[str]
+    ) -> bool:
         """The kubelet may be ahead of our watch, and a name may have passed to a new pod."""
         allocations = self._pod_cache.allocations.values()
-        stale = {title for title in listing if self._pod_cache.uid_of(title) is None}
+        stale = {name for name in listing if self._pod_cache.uid_of(name) is None}
         stale.update(
             allocation.pod.namespaced_name for allocation in identity.unserved(allocations, listing)
         )
@@ -168,80 +172,82 @@ class Admission:
             self._informers.reread_pods(stale - reread)
         ):
             return False
-        found = identity.candidates(allocations, listing, ask)
+        found = identity.candidates(allocations, listing, request)
         return bool(found) or await _within_deadline(self._informers.reread_all_pods())
 
-    async def _choose(self, ticket: PendingAdmission, ask: Ask) -> None:
-        allocation, allocator = ticket.allocation, self._state.allocator()
-        if allocation is None or allocator.broken_promise(allocation, ask.available):
+    async def _choose(self, pending: PendingAdmission, request: ContainerRequest) -> None:
+        allocation, allocator = pending.allocation, self._state.allocator()
+        if allocation is None or allocator.assignment_problem(allocation, request.available):
             fresh = await _within_deadline(self._informers.reread_all_pods())
             allocator = self._state.allocator()
             if not fresh:
-                allocator = _trusting_the_kubelet(allocator, ask.available)
-        ticket.departure = (
-            allocator.broken_promise(allocation, ask.available) if allocation else None
+                allocator = _without_ended_pods(allocator, request.available)
+        pending.assignment_problem = (
+            allocator.assignment_problem(allocation, request.available) if allocation else None
         )
-        size = allocation.pod.size if allocation else ask.size
-        ticket.devices = allocator.choose(allocation, size, ask.available)
+        size = allocation.pod.size if allocation else request.size
+        pending.devices = allocator.choose(allocation, size, request.available)
         for other in self._pod_cache.allocations.values():
-            if other is not allocation and other.given & ticket.devices:
-                other.given, other.refused = NOTHING, True  # The kubelet has seen it end.
+            if other is not allocation and other.allocated & pending.devices:
+                other.allocated, other.refused = NOTHING, True  # The kubelet has seen it end.
 
-    async def _ticket_for(self, devices: Ids) -> PendingAdmission:
+    async def _pending_for(self, devices: Ids) -> PendingAdmission:
         """A container that reuses an init container's devices comes with no preference asked."""
-        ticket, allocation = self._ticket, None
-        if ticket and ticket.asked == len(devices):
-            ticket.asked = None
-            if devices <= ticket.devices or ticket.refusal or ticket.begun:
-                return ticket
-            allocation = ticket.allocation  # The kubelet has overruled our advice.
-        elif ticket and ticket.containers_left and ticket.begun and devices <= ticket.devices:
-            return ticket
+        pending, allocation = self._pending, None
+        if pending and pending.preferred_size == len(devices):
+            pending.preferred_size = None
+            if devices <= pending.devices or pending.refusal or pending.begun:
+                return pending
+            allocation = pending.allocation  # The kubelet has overruled our preference.
+        elif pending and pending.containers_left and pending.begun and devices <= pending.devices:
+            return pending
         await _within_deadline(self._informers.reread_all_pods(), self._informers.reread_node())
-        allocation = allocation or identity.claimant(self._pod_cache.allocations.values(), devices)
-        self._ticket = self._judge_unadvised(allocation, devices)
-        return self._ticket
+        allocation = allocation or identity.owner_of(self._pod_cache.allocations.values(), devices)
+        self._pending = self._check_kubelets_choice(allocation, devices)
+        return self._pending
 
-    def _judge_unadvised(self, allocation: PodAllocation | None, devices: Ids) -> PendingAdmission:
+    def _check_kubelets_choice(
+        self, allocation: PodAllocation | None, devices: Ids
+    ) -> PendingAdmission:
         """Devices that we did not propose pass only where we might have."""
-        ticket, allocator = PendingAdmission(allocation=allocation), self._state.allocator()
-        if allocation and devices <= allocation.given:
-            ticket.devices, ticket.begun = allocation.given, True
-            return ticket
-        offer = allocation.promised if allocation and devices <= allocation.promised else devices
+        pending, allocator = PendingAdmission(allocation=allocation), self._state.allocator()
+        if allocation and devices <= allocation.allocated:
+            pending.devices, pending.begun = allocation.allocated, True
+            return pending
+        offer = allocation.assigned if allocation and devices <= allocation.assigned else devices
         try:
-            ticket.devices = allocator.choose(
+            pending.devices = allocator.choose(
                 allocation, allocation.pod.size if allocation else len(offer), offer
             )
         except Refused as refusal:
             objection = allocator.objection(allocation, offer)
-            ticket.refusal = f"{objection}; {refusal}" if objection else str(refusal)
+            pending.refusal = f"{objection}; {refusal}" if objection else str(refusal)
         if allocation:
-            ticket.departure = allocator.broken_promise(allocation, offer)
-            ticket.containers_left = len(allocation.pod.demand.needs)
-        return ticket
+            pending.assignment_problem = allocator.assignment_problem(allocation, offer)
+            pending.containers_left = len(allocation.pod.demand.needs)
+        return pending
 
-    def _admit(self, ticket: PendingAdmission, devices: Ids) -> None:
-        refusal = ticket.refusal
-        if not refusal and not devices <= ticket.devices:
-            refusal = f"devices {spell(devices)} are not part of this pod's set"
-        if not refusal and not ticket.begun:
-            refusal = self._state.allocator().objection(ticket.allocation, ticket.devices)
+    def _admit(self, pending: PendingAdmission, devices: Ids) -> None:
+        refusal = pending.refusal
+        if not refusal and not devices <= pending.devices:
+            refusal = f"devices {format_ids(devices)} are not part of this pod's set"
+        if not refusal and not pending.begun:
+            refusal = self._state.allocator().objection(pending.allocation, pending.devices)
         if refusal:
-            self._refuse(ticket.allocation, devices, refusal)
+            self._refuse(pending.allocation, devices, refusal)
             raise Refused(refusal)
-        if not ticket.certain:
-            self._pod_cache.strays.append(ticket.devices)
-            self._state.notifier.ring()
-        if not ticket.begun:
-            self._record(ticket)
-        ticket.begun, ticket.containers_left = True, max(0, ticket.containers_left - 1)
+        if not pending.certain:
+            self._pod_cache.unattributed.append(pending.devices)
+            self._state.notifier.notify()
+        if not pending.begun:
+            self._record(pending)
+        pending.begun, pending.containers_left = True, max(0, pending.containers_left - 1)
 
     def _refuse(self, allocation: PodAllocation | None, devices: Ids, reason: str) -> None:
-        self._ticket = None
+        self._pending = None
         if allocation and not allocation.pod.started:
-            allocation.given, allocation.refused = NOTHING, True
-            self._state.notifier.ring()
+            allocation.allocated, allocation.refused = NOTHING, True
+            self._state.notifier.notify()
         self._metrics.admissions.labels("refused").inc()
         fields = {
             "pod": allocation and allocation.pod.namespaced_name,
@@ -250,32 +256,35 @@ class Admission:
         }
         log.warning("pod refused", extra=fields)
 
-    def _record(self, ticket: PendingAdmission) -> None:
-        allocation, outcome = ticket.allocation, "unassigned"
+    def _record(self, pending: PendingAdmission) -> None:
+        allocation, outcome = pending.allocation, "unassigned"
         if allocation:
-            self._pod_cache.give(allocation, ticket.devices)
-            if allocation.promised:
-                outcome = "assigned" if allocation.promised == ticket.devices else "moved"
+            self._pod_cache.set_allocated(allocation, pending.devices)
+            if allocation.assigned:
+                outcome = "assigned" if allocation.assigned == pending.devices else "moved"
             if outcome != "assigned":
-                message = (
-                    f"the node gave the pod devices {spell(ticket.devices)}: {ticket.departure}"
-                )
+                devices = format_ids(pending.devices)
+                message = f"the node gave the pod devices {devices}: {pending.assignment_problem}"
                 self._events.pod(
                     allocation.pod, "DevicesChosen", message, warning=outcome == "moved"
                 )
         self._metrics.admissions.labels(outcome).inc()
         fields = {
             "pod": allocation and allocation.pod.namespaced_name,
-            "devices": sorted(ticket.devices),
+            "devices": sorted(pending.devices),
         }
         log.info("pod admitted", extra={**fields, "outcome": outcome})
 
 
-def _trusting_the_kubelet(allocator: Allocator, available: Ids) -> Allocator:
+def _without_ended_pods(allocator: Allocator, available: Ids) -> Allocator:
     """With the API server away, a served pod whose devices are on offer again has ended."""
     return replace(
         allocator,
-        allocations=[t for t in allocator.allocations if not t.given or t.given - available],
+        allocations=[
+            each
+            for each in allocator.allocations
+            if not each.allocated or each.allocated - available
+        ],
     )
 
 

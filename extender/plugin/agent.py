@@ -1,11 +1,11 @@
-"""The whole plugin but for its sockets.
+"""The whole plugin, without its sockets.
 
 It is given the API, the clock, the backend, the kubelet's lister and the store, and waits only by
 asyncio's timers, so it also runs on a virtual-time event loop. To play the kubelet's part:
 
 1. Start `run()` and await `ready`.
 2. Call `connected()` and follow `device_lists()`; call `disconnected()` when the stream ends.
-3. Per container, call `admission.prefer`, `admission.allocate` and later `starter.pre_start`.
+3. Per container, call `admission.prefer`, `admission.allocate` and later `prestart.pre_start`.
 """
 
 import asyncio
@@ -24,10 +24,10 @@ from extender.plugin.metrics import Metrics
 from extender.plugin.node_state import NodeState, Snapshot
 from extender.plugin.open_devices import CLOSE_POLL
 from extender.plugin.ownership import Store
-from extender.plugin.pod_resources import CautiousLister, KubeletAway, Lister
+from extender.plugin.pod_resources import KubeletAway, Lister, PausableLister
 from extender.plugin.prestart import PreStart
+from extender.plugin.reporter import Reporter
 from extender.plugin.settings import PluginSettings
-from extender.plugin.status_writer import Reporter
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.loops import Clock, Transient, repeat
@@ -35,9 +35,9 @@ from extender.runtime.loops import Clock, Transient, repeat
 log = logging.getLogger(__name__)
 
 STOPPED = "the plugin has stopped"
-_ROUTINE = 5.0
-_ROUTINE_LIST = 30.0
-_FAREWELL = 3.0
+_RESYNC = 5.0
+_LIST_INTERVAL = 30.0
+_SHUTDOWN_GRACE = 3.0
 
 
 class Agent:
@@ -51,20 +51,20 @@ class Agent:
         store: Store,
         clock: Clock,
         metrics: Metrics | None = None,
-        resurvey: asyncio.Event | None = None,
+        rediscover: asyncio.Event | None = None,
     ) -> None:
-        """`resurvey` is the event that the backend's `Context.changed` sets."""
+        """`rediscover` is the event that the backend's `Context.changed` sets."""
         self.metrics = metrics = metrics or Metrics()
         self.state = state = NodeState(settings, api, backend, store, clock, metrics)
         self.ready = asyncio.Event()
         """Set once there is a device list to give to the kubelet."""
         self._settings, self._api, self._clock = settings, api, clock
         self._events = Recorder(api, "fabricfit-plugin", clock)
-        self._lister = CautiousLister(lister)
+        self._lister = PausableLister(lister)
         self.prestart = PreStart(state, self._lister, settings.activation)
         self.admission = Admission(state, self._lister, self.prestart, self._events, metrics)
         self._reporter = Reporter(state, self._events, metrics)
-        self._resurvey = resurvey or asyncio.Event()
+        self._rediscover = rediscover or asyncio.Event()
         self._snapshot: Snapshot | None = None
         self._next_list = asyncio.Event()  # Set, and replaced, when the device list changes.
         self._unpublished = asyncio.Event()
@@ -86,28 +86,30 @@ class Agent:
             if state.activator:  # The handshake after a restart cannot wait for the API server.
                 interval = self._settings.activation.interval
                 tasks.create_task(self._loop("activation", state.activator.reconcile, interval))
-            await state.hardware.look()
+            await state.hardware.refresh()
             await state.informers.synced()
             self._serve_resource()
             with suppress(KubeletAway):
                 await self._list()
             tick = state.hardware.backend.tick
-            tasks.create_task(repeat("survey", self._survey, every=tick, sooner=self._resurvey))
-            tasks.create_task(self._loop("review", self._review, _ROUTINE))
+            tasks.create_task(
+                repeat("discovery", self._discover, every=tick, sooner=self._rediscover)
+            )
+            tasks.create_task(self._loop("review", self._review, _RESYNC))
             tasks.create_task(self._loop("list", self._list_if_due, 1.0, spacing=0.25))
             tasks.create_task(
                 self._loop("open devices", self._check_open_devices, 1.0, spacing=0.02)
             )
             await repeat(
-                "publish", self._publish, every=_ROUTINE, sooner=self._unpublished, spacing=0.05
+                "publish", self._publish, every=_RESYNC, sooner=self._unpublished, spacing=0.05
             )
 
     def connected(self) -> None:
         self._listed_at = -math.inf
-        self._set_absence(None)
+        self._set_disconnected(None)
 
     def disconnected(self, why: str = "the kubelet is not connected to the plugin") -> None:
-        self._set_absence(why)
+        self._set_disconnected(why)
 
     async def device_lists(self) -> AsyncIterator[Mapping[str, bool]]:
         """Whether each device is healthy: now, and again at every change."""
@@ -117,31 +119,34 @@ class Agent:
             yield self._snapshot.health
             await changed.wait()
 
-    async def retire(self) -> None:
-        """Close the node, then see through the pods that are already on their way."""
-        self._set_absence(STOPPED)
+    async def shut_down(self) -> None:
+        """Close the node, then finish admitting the pods that are already bound to it."""
+        self._set_disconnected(STOPPED)
         with suppress(TimeoutError, Transient):
-            async with asyncio.timeout(_FAREWELL):
+            async with asyncio.timeout(_SHUTDOWN_GRACE):
                 if self._snapshot:
                     await self._review()
                     await self._publish()
                 await self._events.flush()
                 allocations = self.state.pod_cache.allocations.values()
-                while any(t.devices and not (t.given or t.pod.started) for t in allocations):
+                while any(
+                    each.devices and not (each.allocated or each.pod.started)
+                    for each in allocations
+                ):
                     await asyncio.sleep(0.05)
 
-    def _set_absence(self, why: str | None) -> None:
-        if self.state.absence != STOPPED:
-            self.state.absence = why
-            self.state.notifier.ring()
+    def _set_disconnected(self, why: str | None) -> None:
+        if self.state.why_disconnected != STOPPED:
+            self.state.why_disconnected = why
+            self.state.notifier.notify()
 
     def _loop(
         self, name: str, step: Callable[[], Awaitable[None]], every: float, spacing: float = 0.0
     ) -> Coroutine[Any, Any, NoReturn]:
         return repeat(name, step, every=every, sooner=self.state.notifier.listen(), spacing=spacing)
 
-    async def _survey(self) -> None:
-        await self.state.hardware.look()
+    async def _discover(self) -> None:
+        await self.state.hardware.refresh()
         self._serve_resource()
 
     def _serve_resource(self) -> None:
@@ -149,7 +154,7 @@ class Agent:
             self.state.pod_cache.restore(self.state.published().held)
 
     async def _list_if_due(self) -> None:
-        if self.state.pod_cache.in_doubt or self._clock() - self._listed_at >= _ROUTINE_LIST:
+        if self.state.pod_cache.in_doubt or self._clock() - self._listed_at >= _LIST_INTERVAL:
             with suppress(KubeletAway):
                 await self._list()
 
@@ -158,25 +163,25 @@ class Agent:
         if not self.resource:
             return
         try:
-            pod_cache.observe(await self._lister.list_when_calm(self.resource))
+            pod_cache.observe(await self._lister.list_between_admissions(self.resource))
         except KubeletAway as error:
             self.state.unlisted = str(error)
             raise
         self._listed_at = self._clock()
-        if pod_cache.half_hidden():
+        if pod_cache.partly_listed():
             pod_cache.observe_checkpoint(await self._lister.checkpoint(self.resource))
 
     async def _check_open_devices(self) -> None:
         """Nothing announces a close, so it is polled for while a pod waits."""
-        lingering = self.state.lingering
-        await lingering.check()
-        while lingering.waiting():
+        open_devices = self.state.open_devices
+        await open_devices.check()
+        while open_devices.waiting():
             await asyncio.sleep(CLOSE_POLL)
-            await lingering.check()
+            await open_devices.check()
 
     async def _review(self) -> None:
-        """The kubelet hears first. A chip that goes is then off its list before the extender can
-        know, and one that returns is on it before the extender can assign it.
+        """The kubelet is told first. A withheld chip is then off its list before the extender
+        can know, and one that returns is on it before the extender can assign it.
         """
         before, self._snapshot = self._snapshot, self.state.snapshot()
         if before is None or before.health != self._snapshot.health:

@@ -33,7 +33,7 @@ class Daemon:
         self._sockets = Sockets(settings.kubelet_dir, time.time())
         self._lister = KubeletLister(settings.kubelet_dir)
         self._metrics = Metrics()
-        self._resurvey = asyncio.Event()
+        self._rediscover = asyncio.Event()
         self._agent: Agent | None = None
 
     async def run(self) -> None:
@@ -42,7 +42,7 @@ class Daemon:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with AsyncExitStack() as stack:
-            backend = open_backend(settings, self._resurvey.set)
+            backend = open_backend(settings, self._rediscover.set)
             stack.push_async_callback(backend.close)
             stack.push_async_callback(self._lister.close)
             api = await stack.enter_async_context(connect(Credentials(settings.kubeconfig)))
@@ -58,7 +58,7 @@ class Daemon:
                     work = tasks.create_task(self._work(api, backend))
                     await stop.wait()
                     if self._agent and not self._sockets.has_successor():
-                        await self._agent.retire()
+                        await self._agent.shut_down()
                     work.cancel()
             except* UserError as errors:
                 raise _first(errors) from None
@@ -74,7 +74,7 @@ class Daemon:
                 store=StateFile(self._settings.state_dir, this_boot()),
                 clock=time.time,
                 metrics=self._metrics,
-                resurvey=self._resurvey,
+                rediscover=self._rediscover,
             )
             async with asyncio.TaskGroup() as tasks:
                 loops = tasks.create_task(agent.run())
@@ -95,9 +95,9 @@ class Daemon:
         if self._agent is None:
             return "another instance of the plugin serves this node"
         state = self._agent.state
-        if state.absence == STARTING:
-            return state.hardware.discover.blocked or f"{STARTING}; waiting for the API server"
-        return state.absence
+        if state.why_disconnected == STARTING:
+            return state.hardware.discovery.blocked or f"{STARTING}; waiting for the API server"
+        return state.why_disconnected
 
 
 def _first(error: BaseException) -> BaseException:

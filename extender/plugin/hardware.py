@@ -1,4 +1,4 @@
-"""The backend's latest word on the devices."""
+"""What the backend last discovered about the devices."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from extender.core.node_info import NO_LAYOUT
 from extender.plugin.backends.base import Backend, Discovery
-from extender.plugin.debounce import Damper
+from extender.plugin.damping import Damper
 from extender.plugin.pod_resources import Ids
 from extender.records.topology import Topology
 from extender.runtime.loops import Clock
@@ -21,28 +21,30 @@ class Hardware:
         self, backend: Backend, damper: Damper, clock: Clock, changed: Callable[[], None]
     ) -> None:
         self.backend = backend
-        self.discover = Discovery(topology=None, blocked="the plugin has not yet seen the hardware")
+        self.discovery = Discovery(
+            topology=None, blocked="the plugin has not yet seen the hardware"
+        )
         self.topology: Topology | None = None
         self.layout = NO_LAYOUT
         self.table: Mapping[int, Ids] = {}
         """The partitions that have an id, and so can be activated."""
         self._damper, self._clock, self._changed = damper, clock, changed
 
-    async def look(self) -> None:
+    async def refresh(self) -> None:
         try:
-            discover = await self.backend.discover()
+            discovery = await self.backend.discover()
         except Exception as error:  # A bug in a backend must close the node, not go unseen.
-            log.exception("the survey failed")
-            discover = Discovery(topology=None, blocked=f"cannot survey the hardware: {error!r}")
-        if discover.topology is None:
+            log.exception("discovery failed")
+            discovery = Discovery(topology=None, blocked=f"cannot read the hardware: {error!r}")
+        if discovery.topology is None:
             # Nothing was seen, so nothing is known to have recovered.
-            withheld = {**self.discover.withheld, **discover.withheld}
+            withheld = {**self.discovery.withheld, **discovery.withheld}
         else:
-            withheld = self._damper.damp(discover.withheld, discover.busy, self._clock())
-            self._learn(discover.topology)
-        discover = replace(discover, withheld=withheld)
-        if discover != self.discover:
-            self.discover = discover
+            withheld = self._damper.damp(discovery.withheld, discovery.busy, self._clock())
+            self._learn(discovery.topology)
+        discovery = replace(discovery, withheld=withheld)
+        if discovery != self.discovery:
+            self.discovery = discovery
             self._changed()
 
     def partition_of(self, devices: Ids) -> int | None:

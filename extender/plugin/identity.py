@@ -11,7 +11,7 @@ from extender.plugin.pod_cache import PodAllocation, PodCache
 from extender.plugin.pod_resources import Ids, Listing
 
 
-class Ask(NamedTuple):
+class ContainerRequest(NamedTuple):
     """One container's request."""
 
     size: int
@@ -22,14 +22,14 @@ class Ask(NamedTuple):
 def unserved(allocations: Iterable[PodAllocation], listing: Listing) -> list[PodAllocation]:
     """The listed pods with a container that shows no devices."""
     return [
-        t
-        for t in allocations
-        if t.pod.namespaced_name in listing and _lacks(t, listing[t.pod.namespaced_name])
+        each
+        for each in allocations
+        if each.pod.namespaced_name in listing and _lacks(each, listing[each.pod.namespaced_name])
     ]
 
 
 def candidates(
-    allocations: Iterable[PodAllocation], listing: Listing, ask: Ask
+    allocations: Iterable[PodAllocation], listing: Listing, request: ContainerRequest
 ) -> list[PodAllocation]:
     """The pods that may be asking, likeliest first.
 
@@ -38,66 +38,74 @@ def candidates(
     """
 
     def likelihood(allocation: PodAllocation) -> tuple[bool, bool, bool, int, bool, int]:
-        on_offer = bool(allocation.promised) and allocation.promised <= ask.available
+        on_offer = bool(allocation.assigned) and allocation.assigned <= request.available
         fresh = not allocation.pod.started
-        begun = bool(listing[allocation.pod.namespaced_name] or ask.reused & allocation.given)
+        begun = bool(
+            listing[allocation.pod.namespaced_name] or request.reused & allocation.allocated
+        )
         return (
             not allocation.refused,
             fresh,
             begun,
             allocation.first_listed,
             on_offer,
-            allocation.seniority,
+            allocation.first_version,
         )
 
-    matching = [t for t in unserved(allocations, listing) if _asks_next(t, listing, ask)]
+    matching = [
+        each for each in unserved(allocations, listing) if _requests_next(each, listing, request)
+    ]
     return sorted(matching, key=likelihood, reverse=True)
 
 
-def guess(allocations: Iterable[PodAllocation], ask: Ask) -> PodAllocation | None:
+def guess(allocations: Iterable[PodAllocation], request: ContainerRequest) -> PodAllocation | None:
     """With no List to go by, the oldest waiting pod that fits. A swap leaves both sets valid."""
     waiting = [
         allocation
         for allocation in allocations
-        if not (allocation.given or allocation.refused or allocation.pod.started)
-        if [need.size for need in allocation.pod.demand.needs[:1]] == [ask.size]
+        if not (allocation.allocated or allocation.refused or allocation.pod.started)
+        if [need.size for need in allocation.pod.demand.needs[:1]] == [request.size]
     ]
-    return min(waiting, key=lambda t: (not t.promised <= ask.available, t.seniority), default=None)
+    return min(
+        waiting,
+        key=lambda each: (not each.assigned <= request.available, each.first_version),
+        default=None,
+    )
 
 
-def claimant(allocations: Iterable[PodAllocation], devices: Ids) -> PodAllocation | None:
+def owner_of(allocations: Iterable[PodAllocation], devices: Ids) -> PodAllocation | None:
     """The pod behind an Allocate that no preference came before. One that runs asks no more."""
     waiting = [
         allocation
         for allocation in allocations
         if devices <= allocation.devices and not allocation.pod.started
         if any(need.size == len(devices) for need in allocation.pod.demand.needs)
-        if not allocation.given or len(allocation.pod.demand.needs) > 1
+        if not allocation.allocated or len(allocation.pod.demand.needs) > 1
     ]
-    return min(waiting, key=lambda allocation: allocation.seniority, default=None)
+    return min(waiting, key=lambda allocation: allocation.first_version, default=None)
 
 
-def stranger_goes_on(pod_cache: PodCache, before: Listing, listing: Listing) -> bool:
+def unknown_pod_continues(pod_cache: PodCache, before: Listing, listing: Listing) -> bool:
     """Whether a pod that we do not know asks for another container, one List after the last.
 
     Its devices have just grown, and no pod has come since.
     """
     return listing.keys() <= before.keys() and any(
-        containers.keys() - before[title].keys() and pod_cache.uid_of(title) is None
-        for title, containers in listing.items()
+        containers.keys() - before[name].keys() and pod_cache.uid_of(name) is None
+        for name, containers in listing.items()
     )
 
 
 def _lacks(allocation: PodAllocation, served: Mapping[str, Ids]) -> bool:
     lasting = {need.container for need in allocation.pod.demand.needs if need.role is not Role.INIT}
-    return not lasting <= served.keys() if lasting else not allocation.given
+    return not lasting <= served.keys() if lasting else not allocation.allocated
 
 
-def _asks_next(allocation: PodAllocation, listing: Listing, ask: Ask) -> bool:
+def _requests_next(allocation: PodAllocation, listing: Listing, request: ContainerRequest) -> bool:
     served = listing[allocation.pod.namespaced_name]
     needs = [need for need in allocation.pod.demand.needs if need.container not in served]
-    if not served and not ask.reused:
+    if not served and not request.reused:
         needs = needs[:1]
-    elif allocation.given and not ask.reused <= allocation.given:
+    elif allocation.allocated and not request.reused <= allocation.allocated:
         return False
-    return any(need.size == ask.size for need in needs)
+    return any(need.size == request.size for need in needs)

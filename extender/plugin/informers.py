@@ -70,8 +70,8 @@ class Informers:
         if node := await self._api.find(node_path(self.node.name)):
             self.node.put(node)
 
-    async def reread_pods(self, titles: Iterable[str]) -> None:
-        await asyncio.gather(*map(self._reread_pod, sorted(titles)))
+    async def reread_pods(self, names: Iterable[str]) -> None:
+        await asyncio.gather(*map(self._reread_pod, sorted(names)))
 
     async def reread_all_pods(self) -> None:
         """Costly for the API server of a large cluster, so kept off the usual path."""
@@ -82,9 +82,9 @@ class Informers:
         for uid in sorted(missing):
             self.pod_cache.drop(uid)
 
-    async def _reread_pod(self, title: str) -> None:
-        known = self.pod_cache.uid_of(title)
-        obj = await self._api.find(pod_path(*title.split("/", 1)))
+    async def _reread_pod(self, name: str) -> None:
+        known = self.pod_cache.uid_of(name)
+        obj = await self._api.find(pod_path(*name.split("/", 1)))
         if obj and obj["spec"].get("nodeName") == self.node.name:
             self.pod_cache.put(obj)
         elif known:

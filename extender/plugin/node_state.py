@@ -8,9 +8,9 @@ from extender.core.holds import Hold, HoldOrRestriction, Restriction
 from extender.core.node import Node
 from extender.kube.api import Api
 from extender.plugin.activation import Activator
-from extender.plugin.allocator import Allocator, spell
+from extender.plugin.allocator import Allocator, format_ids
 from extender.plugin.backends.base import Backend
-from extender.plugin.debounce import Damper
+from extender.plugin.damping import Damper
 from extender.plugin.hardware import Hardware
 from extender.plugin.informers import Informers
 from extender.plugin.metrics import Metrics
@@ -20,7 +20,7 @@ from extender.plugin.ownership import Store
 from extender.plugin.pod_cache import PodAllocation
 from extender.plugin.settings import PluginSettings
 from extender.plugin.usage import Usage, read_usage
-from extender.plugin.withholding import LONGEST_REASON, Verdict, Withholding
+from extender.plugin.withholding import LONGEST_REASON, WithheldDevices, Withholding
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions
 from extender.records.status import Status
@@ -38,7 +38,7 @@ class Snapshot:
 
     topology: Topology | None
     status: Status
-    verdict: Verdict
+    withheld_devices: WithheldDevices
     health: Mapping[str, bool]
 
 
@@ -54,11 +54,11 @@ class NodeState:
     ) -> None:
         self.clock = clock
         self.notifier = notifier = Notifier()
-        self.informers = Informers(api, settings.node_name, clock, notifier.ring)
+        self.informers = Informers(api, settings.node_name, clock, notifier.notify)
         self.pod_cache = self.informers.pod_cache
-        self.hardware = Hardware(backend, Damper(settings.damping), clock, notifier.ring)
-        self.lingering = OpenDevices(self.hardware, self.pod_cache, clock, notifier.ring)
-        self.withholding = Withholding(self.hardware, self.informers, self.lingering)
+        self.hardware = Hardware(backend, Damper(settings.damping), clock, notifier.notify)
+        self.open_devices = OpenDevices(self.hardware, self.pod_cache, clock, notifier.notify)
+        self.withholding = Withholding(self.hardware, self.informers, self.open_devices)
         self.activator = None
         if backend.fabric is not None:
             self.activator = Activator(
@@ -67,11 +67,11 @@ class NodeState:
                 store,
                 settings.activation,
                 usage=self.usage,
-                changed=notifier.ring,
+                changed=notifier.notify,
                 clock=clock,
                 metrics=metrics,
             )
-        self.absence: str | None = STARTING
+        self.why_disconnected: str | None = STARTING
         """Why the kubelet cannot reach the plugin."""
         self.unlisted: str | None = STARTING
         """Why the kubelet has never told us what its pods have."""
@@ -85,22 +85,22 @@ class NodeState:
     def usage(self) -> Usage | None:
         if not self.pod_cache.listings:
             return None
-        withheld = self.withholding.judge(self.clock()).reasons("operator", "hardware")
+        withheld = self.withholding.evaluate(self.clock()).reasons("operator", "hardware")
         return read_usage(self.hardware, self.pod_cache, withheld)
 
     def snapshot(self) -> Snapshot:
-        verdict = self.withholding.judge(self.clock())
+        withheld_devices = self.withholding.evaluate(self.clock())
         layout, activator = self.hardware.layout, self.activator
         reasons = (
-            self.hardware.discover.blocked,
+            self.hardware.discovery.blocked,
             activator.away if activator else None,
-            self.absence,
+            self.why_disconnected,
             None if self.pod_cache.listings else self.unlisted,
-            verdict.fault,
+            withheld_devices.fault,
         )
         blocked = next(filter(None, reasons), None)
         status = Status(
-            withheld=verdict.reasons(),
+            withheld=withheld_devices.reasons(),
             active=tuple(sorted(activator.active or ())) if activator else (),
             activates=activator is not None,
             active_only=bool(activator and activator.static),
@@ -110,29 +110,36 @@ class NodeState:
         )
         if self.hardware.topology is None:
             status = self.published().model_copy(update={"blocked": status.blocked})
-        health = {device.id: device.id not in verdict.unhealthy for device in layout.devices}
+        health = {
+            device.id: device.id not in withheld_devices.unhealthy for device in layout.devices
+        }
         return Snapshot(
-            topology=self.hardware.topology, status=status, verdict=verdict, health=health
+            topology=self.hardware.topology,
+            status=status,
+            withheld_devices=withheld_devices,
+            health=health,
         )
 
     def unavailable(self) -> dict[int, str]:
         reasons = {}
-        for allocation in self.lingering.waiting():
+        for allocation in self.open_devices.waiting():
             since = min(
-                self.lingering.since.get(device, self.clock()) for device in allocation.devices
+                self.open_devices.since.get(device, self.clock()) for device in allocation.devices
             )
             number = self.hardware.partition_of(allocation.devices)
             if number is not None and self.clock() - since > _LONGEST_CLOSE:
                 reasons[number] = "an earlier process keeps one of its devices open"
         if self.activator and (usage := self.usage()):
             reasons |= self.activator.unavailable(usage)
-        reasons |= self.hardware.discover.unavailable
+        reasons |= self.hardware.discovery.unavailable
         return {number: clipped(why, LONGEST_REASON) for number, why in sorted(reasons.items())}
 
     def obstacle(self, allocation: PodAllocation, unavailable: Mapping[int, str]) -> str | None:
         """What is known to keep this pod from starting."""
-        if not allocation.cleared and (opened := allocation.devices & self.lingering.since.keys()):
-            return f"waiting for an earlier process to close device {spell(opened)}"
+        if not allocation.cleared and (
+            opened := allocation.devices & self.open_devices.since.keys()
+        ):
+            return f"waiting for an earlier process to close device {format_ids(opened)}"
         number = self.hardware.partition_of(allocation.devices)
         if self.activator and number is not None and number in unavailable:
             return f"waiting for partition {number} to become active: {unavailable[number]}"
@@ -147,7 +154,7 @@ class NodeState:
         except BadRecord as error:
             restricted = str(error)
         entries = [entry for entry in entries if entry.deadline is None or entry.deadline > now]
-        withheld = snapshot.verdict.reasons("operator", "hardware")
+        withheld = snapshot.withheld_devices.reasons("operator", "hardware")
         for entry in entries:
             if isinstance(entry, Restriction):
                 withheld = dict(entry.withheld) | withheld
@@ -164,8 +171,8 @@ class NodeState:
             offered=node.offered_board(),
             allocations=list(self.pod_cache.allocations.values()),
             withheld=withheld,
-            lingering=frozenset(self.lingering.since),
+            still_open=frozenset(self.open_devices.since),
             holds=[entry for entry in entries if isinstance(entry, Hold)],
-            closed=snapshot.verdict.fault,
+            closed=snapshot.withheld_devices.fault,
             restricted=restricted,
         )

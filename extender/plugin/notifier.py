@@ -8,10 +8,10 @@ class Notifier:
         self._listeners: list[asyncio.Event] = []
 
     def listen(self) -> asyncio.Event:
-        """An event of the caller's own, which every ring sets."""
+        """An event of the caller's own, which every `notify` sets."""
         self._listeners.append(event := asyncio.Event())
         return event
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         for event in self._listeners:
             event.set()

@@ -11,7 +11,7 @@ from extender.runtime.loops import Clock
 
 CLOSE_POLL = 0.25  # Seconds between looks at a device for which a pod waits.
 _RECENT = 60.0
-_LONGEST_GOODBYE = 30.0  # A pod's default grace period.
+_GRACE_PERIOD = 30.0  # A pod's default grace period.
 
 
 class OpenDevices:
@@ -26,27 +26,31 @@ class OpenDevices:
         self._clock, self._changed = clock, changed
         self._vacated: dict[str, float] = {}  # When each device's pod left, if that was lately.
         # Since when each unwatched set has been found open.
-        self._doubted: TTLCache[Ids, float] = TTLCache(256, 2 * _LONGEST_GOODBYE, clock)
+        self._open_since: TTLCache[Ids, float] = TTLCache(256, 2 * _GRACE_PERIOD, clock)
 
     def waiting(self) -> list[PodAllocation]:
         """The pods that may not start until a device is closed."""
         allocations = self._pod_cache.allocations.values()
-        return [t for t in allocations if not t.cleared and t.devices & self.since.keys()]
+        return [
+            each for each in allocations if not each.cleared and each.devices & self.since.keys()
+        ]
 
     async def check(self) -> None:
-        """Trusts the survey but where it may be out of date, since asking can be costly."""
-        now, surveyed = self._clock(), self._hardware.discover.open
+        """Trusts the last discovery unless it may be out of date, since asking can be costly."""
+        now, discovered = self._clock(), self._hardware.discovery.open
         recent = {device: at for device, at in self._vacated.items() if now - at < _RECENT}
         fresh = self._pod_cache.take_vacated()
         self._vacated = recent | dict.fromkeys(fresh, now)
-        arriving = {t: t.devices for t in self._pod_cache.allocations.values() if not t.cleared}
+        arriving = {
+            each: each.devices for each in self._pod_cache.allocations.values() if not each.cleared
+        }
         suspects = fresh.union(
-            surveyed & self._vacated.keys(), self.since.keys() - surveyed, *arriving.values()
+            discovered & self._vacated.keys(), self.since.keys() - discovered, *arriving.values()
         )
         suspects &= {device.id for device in self._hardware.layout.devices}
-        suspects -= (rightful := self._in_rightful_use())
+        suspects -= (used_by_pods := self._used_by_pods())
         found = await self._hardware.backend.still_open(suspects) if suspects else NOTHING
-        found = (found | surveyed - suspects - rightful) - self._in_rightful_use()
+        found = (found | discovered - suspects - used_by_pods) - self._used_by_pods()
         if found != self.since.keys():
             self.since = {device: self.since.get(device, self._clock()) for device in sorted(found)}
             self._changed()
@@ -68,15 +72,15 @@ class OpenDevices:
     async def clear_unwatched(self, devices: Ids) -> bool:
         """Nothing tells a predecessor from the pod's own VM, except that a predecessor ends."""
         if await self._are_closed(devices):
-            self._doubted.pop(devices, None)
+            self._open_since.pop(devices, None)
             return True
-        return self._clock() - self._doubted.setdefault(devices, self._clock()) > _LONGEST_GOODBYE
+        return self._clock() - self._open_since.setdefault(devices, self._clock()) > _GRACE_PERIOD
 
     async def _are_closed(self, devices: Ids) -> bool:
         return not await self._hardware.backend.still_open(devices)
 
-    def _in_rightful_use(self) -> Ids:
+    def _used_by_pods(self) -> Ids:
         if not self._pod_cache.complete:
-            return self._hardware.discover.open
-        cleared = (t.devices for t in self._pod_cache.allocations.values() if t.cleared)
-        return NOTHING.union(*cleared, *self._pod_cache.strays)
+            return self._hardware.discovery.open
+        cleared = (each.devices for each in self._pod_cache.allocations.values() if each.cleared)
+        return NOTHING.union(*cleared, *self._pod_cache.unattributed)

@@ -28,7 +28,7 @@ def devices_of(containers: Mapping[str, Ids]) -> Ids:
     return frozenset().union(*containers.values())
 
 
-class CautiousLister:
+class PausableLister:
     """Keeps List calls out of the span in which the kubelet has an allocation in flight.
 
     A List in that span can make the kubelet forget the devices and give them out again. The span
@@ -37,28 +37,28 @@ class CautiousLister:
 
     def __init__(self, lister: Lister) -> None:
         self._lister = lister
-        self._turn = asyncio.Lock()
-        self._calm = asyncio.Event()
-        self._calm.set()
+        self._lock = asyncio.Lock()
+        self._resumed = asyncio.Event()
+        self._resumed.set()
         self._timer: asyncio.TimerHandle | None = None
 
-    def keep_quiet(self, seconds: float) -> None:
+    def pause(self, seconds: float) -> None:
         """Hold background calls back for this long from now, in place of any earlier request."""
-        self._calm.clear()
+        self._resumed.clear()
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._calm.set)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._resumed.set)
 
     async def list_now(self, resource: str) -> Listing:
         """For GetPreferredAllocation only, where the kubelet has reserved nothing yet."""
-        async with self._turn:
+        async with self._lock:
             return await self._lister.list(resource)
 
-    async def list_when_calm(self, resource: str) -> Listing:
+    async def list_between_admissions(self, resource: str) -> Listing:
         while True:
-            await self._calm.wait()
-            async with self._turn:
-                if self._calm.is_set():
+            await self._resumed.wait()
+            async with self._lock:
+                if self._resumed.is_set():
                     return await self._lister.list(resource)
 
     async def checkpoint(self, resource: str) -> Mapping[str, Ids]:

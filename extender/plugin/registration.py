@@ -24,7 +24,7 @@ from extender.runtime.loops import Backoff, wait_at_most
 log = logging.getLogger(__name__)
 
 _RETURN_POLL = 0.02
-_ROUTINE_POLL = 0.25
+_IDLE_POLL = 0.25
 _REGISTER_TIMEOUT = 15.0  # The kubelet allows itself 10 s to dial back.
 _STREAM_TIMEOUT = 5.0
 
@@ -79,7 +79,7 @@ async def _serve(agent: Agent, sockets: Sockets) -> bool:
         while not (superseded := sockets.has_successor()):
             if circumstances() != at_first or service.ended.is_set():
                 break
-            await wait_at_most(_ROUTINE_POLL, service.ended)
+            await wait_at_most(_IDLE_POLL, service.ended)
         return superseded
     except TimeoutError as error:
         raise KubeletAway(

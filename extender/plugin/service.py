@@ -1,4 +1,4 @@
-"""The kubelet's device plugin interface, as a thin skin over the agent."""
+"""The kubelet's device plugin interface, which passes each call on to the agent."""
 # ruff: noqa: N802
 
 import asyncio
@@ -65,8 +65,8 @@ class Service(DevicePluginServicer):
         with self._calls.labels("Allocate").time():
             try:
                 for each in request.container_requests:
-                    grant = await self._agent.admission.allocate(each.devices_ids)
-                    reply.container_responses.append(_response(grant))
+                    edits = await self._agent.admission.allocate(each.devices_ids)
+                    reply.container_responses.append(_response(edits))
             except Refused as refusal:
                 await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"fabricfit: {refusal}")
         return reply
@@ -88,17 +88,17 @@ class Service(DevicePluginServicer):
             self.ended.set()
 
 
-def _response(grant: ContainerEdits) -> pb.ContainerAllocateResponse:
+def _response(edits: ContainerEdits) -> pb.ContainerAllocateResponse:
     return pb.ContainerAllocateResponse(
-        envs=grant.variables,
-        mounts=[pb.Mount(**mount._asdict()) for mount in grant.mounts],
+        envs=edits.variables,
+        mounts=[pb.Mount(**mount._asdict()) for mount in edits.mounts],
         devices=[
             pb.DeviceSpec(
                 container_path=path,
-                host_path=grant.host_paths.get(path, path),
-                permissions=grant.permissions,
+                host_path=edits.host_paths.get(path, path),
+                permissions=edits.permissions,
             )
-            for path in grant.device_nodes
+            for path in edits.device_nodes
         ],
-        cdi_devices=[pb.CDIDevice(name=name) for name in grant.cdi_devices],
+        cdi_devices=[pb.CDIDevice(name=name) for name in edits.cdi_devices],
     )

@@ -16,7 +16,7 @@ class Usage:
     occupied: frozenset[int] = frozenset()  # The kubelet has given exactly these to a pod.
     running: Ids = NOTHING  # Whatever partition holds one of these devices must stay.
     arriving: Ids = NOTHING  # A new pod's VM may have these open, waiting for its own partition.
-    spoken_for: Ids = NOTHING  # No trial activation may touch these.
+    taken: Ids = NOTHING  # No trial activation may touch these.
 
     def overlapping(self, partition: int, others: Collection[int]) -> list[int]:
         members = self.table[partition]
@@ -25,14 +25,16 @@ class Usage:
 
 def read_usage(hardware: Hardware, pod_cache: PodCache, withheld: Collection[str]) -> Usage:
     """An assignment that Allocate would not honour asks for nothing."""
-    allocations = sorted(pod_cache.allocations.values(), key=lambda t: (not t.in_hand, t.seniority))
-    leftovers = list(pod_cache.leftovers().values())
-    served = [t.in_hand for t in allocations if t.in_hand] + pod_cache.strays + leftovers
+    allocations = sorted(
+        pod_cache.allocations.values(), key=lambda each: (not each.in_use, each.first_version)
+    )
+    orphans = list(pod_cache.orphans().values())
+    served = [each.in_use for each in allocations if each.in_use] + pod_cache.unattributed + orphans
     ready: list[Ids] = []
     waiting: list[Ids] = []
     taken = NOTHING.union(withheld, *served)
     for allocation in allocations:
-        if allocation.in_hand or not allocation.devices & taken:
+        if allocation.in_use or not allocation.devices & taken:
             (ready if allocation.cleared else waiting).append(allocation.devices)
             taken |= allocation.devices
 
@@ -40,18 +42,18 @@ def read_usage(hardware: Hardware, pod_cache: PodCache, withheld: Collection[str
         return [number for number in map(hardware.partition_of, sets) if number is not None]
 
     # Once the kubelet has given a device to another pod, it has done with the one before.
-    vanished = (old for old in pod_cache.vanished if not any(old & new for new in served))
+    deleted = (old for old in pod_cache.of_deleted_pods if not any(old & new for new in served))
     running = NOTHING.union(
-        *(t.devices for t in allocations if t.pod.started), *leftovers, *vanished
+        *(each.devices for each in allocations if each.pod.started), *orphans, *deleted
     )
     if not pod_cache.complete:
         running = frozenset(device.id for device in hardware.layout.devices)
     return Usage(
         table=hardware.table,
-        wanted=tuple(dict.fromkeys(numbers(ready + pod_cache.strays + leftovers))),
+        wanted=tuple(dict.fromkeys(numbers(ready + pod_cache.unattributed + orphans))),
         awaited=frozenset(numbers(waiting)),
         occupied=frozenset(numbers(served)),
         running=running,
-        arriving=NOTHING.union(*(t.given for t in allocations if t.cleared)) - running,
-        spoken_for=taken | running,
+        arriving=NOTHING.union(*(each.allocated for each in allocations if each.cleared)) - running,
+        taken=taken | running,
     )

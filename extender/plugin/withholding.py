@@ -1,4 +1,4 @@
-"""The one place where every reason to withhold a device meets. No I/O."""
+"""Combines every reason to withhold a device. No I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Cause(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class WithheldDevices:
     causes: Mapping[str, Cause]
     unhealthy: Ids  # What the kubelet is told.
     fault: str | None  # Why the operator's annotation cannot be obeyed.
@@ -41,17 +41,17 @@ class Verdict:
 class Withholding:
     """A device returns by itself once no source names it."""
 
-    def __init__(self, hardware: Hardware, informers: Informers, lingering: OpenDevices) -> None:
-        self._hardware, self._informers, self._lingering = hardware, informers, lingering
-        self._typed: Mapping[str, str] = {}
+    def __init__(self, hardware: Hardware, informers: Informers, open_devices: OpenDevices) -> None:
+        self._hardware, self._informers, self._open_devices = hardware, informers, open_devices
+        self._by_operator: Mapping[str, str] = {}
 
-    def judge(self, now: float) -> Verdict:
+    def evaluate(self, now: float) -> WithheldDevices:
         fault = self._read_annotation()
-        claimed = self._informers.pod_cache.claimed()
+        taken = self._informers.pod_cache.taken()
         sources: dict[Source, Mapping[str, str]] = {
-            "operator": self._typed,
-            "hardware": self._hardware.discover.withheld,
-            "open": dict.fromkeys(self._lingering.since.keys() - claimed, STILL_OPEN),
+            "operator": self._by_operator,
+            "hardware": self._hardware.discovery.withheld,
+            "open": dict.fromkeys(self._open_devices.since.keys() - taken, STILL_OPEN),
         }
         causes = {}
         for device in self._hardware.layout.devices:
@@ -59,7 +59,9 @@ class Withholding:
             if found:
                 reason = clipped("; ".join(found.values()), LONGEST_REASON)
                 causes[device.id] = Cause(next(iter(found)), reason)
-        return Verdict(causes=causes, unhealthy=self._unhealthy(causes, now) - claimed, fault=fault)
+        return WithheldDevices(
+            causes=causes, unhealthy=self._unhealthy(causes, now) - taken, fault=fault
+        )
 
     def _unhealthy(self, causes: Mapping[str, Cause], now: float) -> Ids:
         """Only for devices that no pod holds: sooner would count one twice, and could kill its pod
@@ -71,7 +73,7 @@ class Withholding:
         return frozenset(
             device
             for device, cause in causes.items()
-            if cause.source != "open" or now - self._lingering.since[device] > _SUCCESSOR_WINDOW
+            if cause.source != "open" or now - self._open_devices.since[device] > _SUCCESSOR_WINDOW
         )
 
     def _read_annotation(self) -> str | None:
@@ -80,7 +82,7 @@ class Withholding:
             return None
         text = self._informers.node.annotations.get(withhold.KEY, "")
         try:
-            self._typed = withhold.read_withheld(text, self._hardware.layout.devices)
+            self._by_operator = withhold.read_withheld(text, self._hardware.layout.devices)
         except BadRecord as error:
             return str(error)
         return None

@@ -227,7 +227,7 @@ async def test_editing_a_running_pods_assignment_frees_nothing(edit, plugin_is_d
 
 
 @virtual_time
-async def test_what_an_earlier_plugin_reported_does_not_get_a_pod_past_the_guard():
+async def test_what_an_earlier_plugin_reported_does_not_get_a_pod_past_the_checks():
     async with World() as world:
         await world.run("running", "01")
         world.bind("pod", "01")
@@ -263,15 +263,15 @@ async def test_a_free_valid_set_that_the_kubelet_picked_is_accepted_and_reported
 
 
 @virtual_time
-async def test_an_allocate_with_no_preference_before_it_is_still_guarded():
+async def test_an_allocate_with_no_preference_before_it_is_still_checked():
     async with World() as world:
         await world.run("running", "01")
         world.bind("pod", "45")
         for ids in ("01", "12", "8"):
             with pytest.raises(Refused):
                 await world.agent.admission.allocate(ids)
-        grant = await world.agent.admission.allocate("54")
-        assert grant.variables == {"FABRICFIT_DEVICES": "4,5"}
+        edits = await world.agent.admission.allocate("54")
+        assert edits.variables == {"FABRICFIT_DEVICES": "4,5"}
 
 
 @virtual_time
@@ -312,14 +312,14 @@ async def test_a_pod_that_has_ended_holds_nothing_though_the_watch_lags(ending, 
 
 
 @pytest.mark.report(11)
-@pytest.mark.parametrize("broken", ["chip", "survey", "api", "lister"])
+@pytest.mark.parametrize("broken", ["chip", "discovery", "api", "lister"])
 @virtual_time
 async def test_a_fault_elsewhere_does_not_cost_a_pod_its_set(broken):
     async with World() as world:
         world.bind("pod", "01")
         if broken == "chip":
             world.backend.withheld["5"] = "unreadable"
-        if broken == "survey":
+        if broken == "discovery":
             world.backend.discover = None
         await sleep(6)
         world.api.down, world.lister.away = broken == "api", broken == "lister"
@@ -337,8 +337,8 @@ async def test_a_fault_elsewhere_does_not_cost_a_pod_its_set(broken):
 @virtual_time
 async def test_a_preference_never_fails(size, available, must_include):
     async with World() as world:
-        advice = await world.agent.admission.prefer(size, available, must_include)
-        assert set(advice) <= set(available + must_include)
+        preferred = await world.agent.admission.prefer(size, available, must_include)
+        assert set(preferred) <= set(available + must_include)
 
 
 @virtual_time

@@ -35,21 +35,21 @@ def opened(folder, content, resource=None):
 async def test_a_file_loads_however_it_was_saved(tmp_path, text, encoding, newline):
     backend = opened(tmp_path, text.replace("\n", newline).encode(encoding))
     assert (await backend.discover()).topology == Topology.from_document(h100())
-    grant = backend.container_edits(["0"])
-    assert not (grant.variables or grant.device_nodes)
+    edits = backend.container_edits(["0"])
+    assert not (edits.variables or edits.device_nodes)
 
 
 async def test_a_file_may_add_device_nodes_variables_and_faults(tmp_path):
     backend = opened(tmp_path, TYPED, resource="example.com/other")
-    discover, grant = await backend.discover(), backend.container_edits(["0", "1"])
+    discover, edits = await backend.discover(), backend.container_edits(["0", "1"])
     assert discover.topology.resource == "example.com/other"
     assert [device.pci for device in discover.topology.devices[:2]] == [
         "0000:19:00.0",
         "0000:3b:00.0",
     ]
     assert discover.withheld == {"2": "no fan"}
-    assert grant.variables == {"MODE": "fast", "VISIBLE": "0,1"}
-    assert grant.device_nodes == ["/dev/ctl", "/dev/gpu0", "/dev/gpu1"]
+    assert edits.variables == {"MODE": "fast", "VISIBLE": "0,1"}
+    assert edits.device_nodes == ["/dev/ctl", "/dev/gpu0", "/dev/gpu1"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What the plugin advises the kubelet when the usual grounds for its advice are missing."""
+"""What the plugin advises the kubelet when the usual grounds for its preferred are missing."""
 
 import asyncio
 

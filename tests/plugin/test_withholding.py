@@ -163,7 +163,7 @@ async def test_chips_that_the_kubelet_still_counts_for_a_deleted_pod_stay_held()
 
 
 @virtual_time
-async def test_an_ordinary_exit_withholds_nothing_though_the_survey_is_stale():
+async def test_an_ordinary_exit_withholds_nothing_though_the_discovery_is_stale():
     async with World() as world:
         await world.run("pod", "01")
         world.backend.open = {"0", "1"}
@@ -235,5 +235,5 @@ async def test_hardware_that_cannot_be_seen_blocks_the_node_and_forgets_nothing(
 @virtual_time
 async def test_a_stopping_plugin_closes_the_node():
     async with World() as world:
-        await world.agent.retire()
+        await world.agent.shut_down()
         assert world.status.blocked == "the plugin has stopped"

@@ -183,8 +183,8 @@ class World:
                 if len(free + ids) < need.size:
                     self.release(name)
                     raise Refused("the kubelet has too few devices to ask the plugin")
-                advice = await self.agent.admission.prefer(need.size, free + ids, ids)
-                ids = list(dict.fromkeys([*ids, *(overrule or advice), *free]))[: need.size]
+                preferred = await self.agent.admission.prefer(need.size, free + ids, ids)
+                ids = list(dict.fromkeys([*ids, *(overrule or preferred), *free]))[: need.size]
             await self._allocate(name, ids)
             given.update(ids)
             if need.role is Role.INIT:
@@ -197,14 +197,14 @@ class World:
     async def _allocate(self, name, ids):
         self.lister.allocating = True
         try:
-            grant = await self.agent.admission.allocate(ids[::-1])
+            edits = await self.agent.admission.allocate(ids[::-1])
         except Refused:
             self.release(name)
             raise
         finally:
             self.lister.allocating = False
-        assert grant.variables == {"FABRICFIT_DEVICES": ",".join(sorted(ids))}
-        assert grant.device_nodes == [f"/dev/gpu{device}" for device in sorted(ids)]
+        assert edits.variables == {"FABRICFIT_DEVICES": ",".join(sorted(ids))}
+        assert edits.device_nodes == [f"/dev/gpu{device}" for device in sorted(ids)]
 
     async def start(self, name):
         for ids in self.lister.pods[name].values():

@@ -22,17 +22,17 @@ _DELAYING_HALF = 0.7
 _BREAKING_HALF = 0.15
 
 
-class Leanings(NamedTuple):
+class Weights(NamedTuple):
     """What draws a pod to a node, each measured from 0 to 1."""
 
     full: float  # Its devices are in use.
     lasting: float  # It will be in use for long.
-    kin: float  # Its pods are of the pod's own batch, and those tend to end together.
-    snug: float  # It will not far outlast the pod, so room there is no use to a longer one.
+    same_batch: float  # Its pods are of the pod's own batch, which tend to end together.
+    similar_end: float  # It will not far outlast the pod, so a longer pod has no use for it.
 
 
-_UNDECLARED = Leanings(full=0.3, lasting=0.8, kin=1.3, snug=0.0)
-_DECLARED = Leanings(full=0.15, lasting=0.0, kin=0.0, snug=1.3)
+_UNDECLARED = Weights(full=0.3, lasting=0.8, same_batch=1.3, similar_end=0.0)
+_DECLARED = Weights(full=0.15, lasting=0.0, same_batch=0.0, similar_end=1.3)
 
 
 class Option(NamedTuple):
@@ -44,25 +44,25 @@ class Option(NamedTuple):
     delaying: tuple[tuple[float, int], ...]  # The weight and the busy devices of each other one.
 
 
-class Appraiser:
-    """Prices one pod's spots. Lower is better."""
+class CostModel:
+    """Prices the placements of one pod. Lower is better."""
 
     def __init__(self, workload: Workload, ended: Curve, now: float) -> None:
         self._size, self._group, self._now = workload.size, group_of(workload), now
-        self._leanings = _UNDECLARED if workload.duration is None else _DECLARED
+        self._weights = _UNDECLARED if workload.duration is None else _DECLARED
         self._reach = reach(ended)
         alive = [weight * (1 - gone) for weight, gone in zip(_PERIOD_WEIGHTS, ended, strict=True)]
         life = sum(alive) or 1.0
         self._life = [part / life for part in alive]
 
     def node_cost(self, host: Host, outlook: Outlook) -> float:
-        full, lasting, kin, snug = self._leanings
+        full, lasting, same_batch, similar_end = self._weights
         return (
             sum(map(mul, self._life, outlook.empty))
             - full * host.busy.bit_count() / host.board.width
             - lasting * outlook.reach
-            - kin * outlook.kinship(self._group, self._now)
-            - snug * (1 - max(0.0, outlook.reach - self._reach))
+            - same_batch * outlook.batch_share(self._group, self._now)
+            - similar_end * (1 - max(0.0, outlook.reach - self._reach))
         )
 
     def best_set(self, host: Host, outlook: Outlook, *, least_damage: bool) -> tuple[float, int]:

@@ -70,13 +70,13 @@ class Outlook:
             self._clear[devices] = curve
         return curve
 
-    def kinship(self, group: Group, now: float) -> float:
+    def batch_share(self, group: Group, now: float) -> float:
         """How far these pods are of one batch with a pod of this group starting now, 0 to 1."""
-        kinship = 0.0
+        batch_share = 0.0
         for other, since in self._starts:
             if other == group:
-                kinship += _BATCH / (_BATCH + abs(now - since))
-        return kinship and kinship / len(self._starts)
+                batch_share += _BATCH / (_BATCH + abs(now - since))
+        return batch_share and batch_share / len(self._starts)
 
     def reaches(self) -> list[float]:
         """Each pod's own."""

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from extender.core.fleet import Fleet, Host, Tier
-from extender.core.placement.cost import Appraiser
+from extender.core.placement.cost import CostModel
 from extender.core.placement.lifetimes import Lifetimes
 from extender.core.placement.outlook import Outlook
 from extender.core.placement.sampler import AgeSampler
@@ -98,13 +98,13 @@ class Placer:
             if least_damage := _alike(outlook for _, outlook in candidates):
                 del candidates[len(tightest) :]
 
-        appraiser = Appraiser(workload, self._lifetimes.curve(workload, 0.0), now)
-        priced = [(appraiser.node_cost(*each), *each) for each in candidates]
+        model = CostModel(workload, self._lifetimes.curve(workload, 0.0), now)
+        priced = [(model.node_cost(*each), *each) for each in candidates]
         lowest, best = float("inf"), HostSet(tightest[0], 0)
         for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
             if node_cost >= lowest:
                 break
-            set_cost, mask = appraiser.best_set(host, outlook, least_damage=least_damage)
+            set_cost, mask = model.best_set(host, outlook, least_damage=least_damage)
             if node_cost + set_cost < lowest:
                 lowest, best = node_cost + set_cost, HostSet(host, mask)
         return best

@@ -1,7 +1,7 @@
 """The `ascend` backend.
 
-A survey starts the calls that are due and answers from what is already known. The calls run in
-the background, at most one errand for each chip, and ask for another survey if they bring news.
+`discover` starts the calls that are due and answers from what is already known. The calls run in
+the background, at most one job for each chip, and ask for another discovery if anything changed.
 """
 
 import asyncio
@@ -24,11 +24,11 @@ from extender.records.base import MOST_DEVICES
 
 log = logging.getLogger(__name__)
 
-Errand = asyncio.Task[None]
+Job = asyncio.Task[None]
 
 _CHIP_NODE = re.compile(r"davinci([0-9]+)")
 _SHARED_NODES = ("davinci_manager", "devmm_svm", "hisi_hdc")
-_PATIENCE = 5.0  # Seconds for which a caller is kept waiting for fresh answers.
+_ANSWER_DEADLINE = 5.0  # Seconds for which a caller is kept waiting for fresh answers.
 _TURN = 2.0  # Seconds for which one chip may keep the later ones from being switched.
 
 
@@ -47,22 +47,22 @@ class Ascend(Backend):
         self._monitors: dict[int, Monitor] = {}
         self._addresses: dict[Slot, str | None] = {}
         self._device_nodes: frozenset[str] = frozenset()
-        self._errands: dict[Errand, Hashable] = {}
-        self._told: Discovery | None = None
+        self._jobs: dict[Job, Hashable] = {}
+        self._reported: Discovery | None = None
         for chip in self._saved.chips:
-            self._enrol(chip)
+            self._add_monitor(chip)
 
     async def discover(self) -> Discovery:
         self._device_nodes = await asyncio.to_thread(_list_nodes, self._settings.dev_dir)
         for match in filter(None, map(_CHIP_NODE.fullmatch, self._device_nodes)):
-            self._enrol(Chip(physical=int(match[1])))
-        self._start_errands()
-        if self._told is None:
+            self._add_monitor(Chip(physical=int(match[1])))
+        self._start_jobs()
+        if self._reported is None:
             # A restarted plugin should not withhold every chip for want of a first answer.
-            await asyncio.wait(list(self._errands), timeout=_PATIENCE)
-        await self._remember()
-        self._told = self._summary()
-        return self._told
+            await asyncio.wait(list(self._jobs), timeout=_ANSWER_DEADLINE)
+        await self._save()
+        self._reported = self._summary()
+        return self._reported
 
     def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
         physical = sorted(map(_physical_id, devices))
@@ -77,22 +77,22 @@ class Ascend(Backend):
 
     async def still_open(self, devices: Collection[str]) -> frozenset[str]:
         answers = await asyncio.gather(
-            *(self._monitors[_physical_id(device)].is_open(_PATIENCE) for device in devices)
+            *(self._monitors[_physical_id(device)].is_open(_ANSWER_DEADLINE) for device in devices)
         )
         return frozenset(each for each, is_open in zip(devices, answers, strict=True) if is_open)
 
     async def close(self) -> None:
-        for errand in self._errands:
-            errand.cancel()
-        await asyncio.gather(*self._errands, return_exceptions=True)
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
 
-    def _enrol(self, chip: Chip) -> None:
+    def _add_monitor(self, chip: Chip) -> None:
         if chip.physical not in self._monitors and chip.physical < MOST_DEVICES:
             node = self._context.node_name
             self._monitors[chip.physical] = Monitor(chip, self._npu_smi, self._settings, node)
 
-    def _start_errands(self) -> None:
-        under_way = set(self._errands.values())
+    def _start_jobs(self) -> None:
+        under_way = set(self._jobs.values())
         if self._family is None and "family" not in under_way:
             self._start("family", self._identify())
         present = {}
@@ -101,32 +101,32 @@ class Ascend(Backend):
                 present[physical] = monitor
             else:
                 self._abandon(physical)
-                monitor.note_absence()
+                monitor.mark_missing()
         unaddressed = any(each.chip.slot not in self._addresses for each in present.values())
         if unaddressed and "addresses" not in under_way:
             self._start("addresses", self._read_addresses())
         turns = {physical: asyncio.Event() for physical in present if physical not in under_way}
-        queue = [(turn, self._start(n, present[n].look(turn))) for n, turn in turns.items()]
+        queue = [(turn, self._start(n, present[n].refresh(turn))) for n, turn in turns.items()]
         self._start("turns", _give_turns(queue))
 
-    def _start(self, subject: Hashable, work: Coroutine[Any, Any, None]) -> Errand:
-        errand = asyncio.create_task(work)
-        self._errands[errand] = subject
-        errand.add_done_callback(self._report)
-        return errand
+    def _start(self, subject: Hashable, work: Coroutine[Any, Any, None]) -> Job:
+        job = asyncio.create_task(work)
+        self._jobs[job] = subject
+        job.add_done_callback(self._report)
+        return job
 
     def _abandon(self, subject: Hashable) -> None:
-        for errand, concerned in self._errands.items():
+        for job, concerned in self._jobs.items():
             if concerned == subject:
-                errand.cancel()
+                job.cancel()
 
-    def _report(self, errand: Errand) -> None:
-        del self._errands[errand]
-        if not errand.cancelled():
-            errand.result()
+    def _report(self, job: Job) -> None:
+        del self._jobs[job]
+        if not job.cancelled():
+            job.result()
             for monitor in self._monitors.values():
                 monitor.find_address(self._addresses)
-            if self._told and self._summary() != self._told:
+            if self._reported and self._summary() != self._reported:
                 self._context.changed()
 
     async def _identify(self) -> None:
@@ -154,7 +154,7 @@ class Ascend(Backend):
         chips = tuple(monitor.chip for _, monitor in sorted(self._monitors.items()))
         return KnownChips(family=self._family or self._saved.family, chips=chips)
 
-    async def _remember(self) -> None:
+    async def _save(self) -> None:
         if (known_chips := self._known_chips()) != self._saved:
             self._saved = known_chips
             await asyncio.to_thread(remember, known_chips, self._context.state_dir)
@@ -169,25 +169,25 @@ class Ascend(Backend):
             )
         if known_chips.family is None:
             return Discovery(topology=None, blocked=self._no_family)
-        findings = {
-            servers.device_id(known_chips.family, physical): monitor.finding
+        states = {
+            servers.device_id(known_chips.family, physical): monitor.state
             for physical, monitor in sorted(self._monitors.items())
         }
         return Discovery(
             topology=servers.describe(
                 known_chips.family, known_chips.chips, self._settings, self._context.resource
             ),
-            withheld={device: each.withheld for device, each in findings.items() if each.withheld},
-            open=frozenset(device for device, each in findings.items() if each.open),
-            busy=frozenset(device for device, each in findings.items() if each.busy),
+            withheld={device: each.withheld for device, each in states.items() if each.withheld},
+            open=frozenset(device for device, each in states.items() if each.open),
+            busy=frozenset(device for device, each in states.items() if each.busy),
         )
 
 
-async def _give_turns(queue: Sequence[tuple[asyncio.Event, Errand]]) -> None:
+async def _give_turns(queue: Sequence[tuple[asyncio.Event, Job]]) -> None:
     """Chips are switched one at a time in the order of their physical ids, bar a hung one."""
-    for turn, errand in queue:
+    for turn, job in queue:
         turn.set()
-        await asyncio.wait([errand], timeout=_TURN)
+        await asyncio.wait([job], timeout=_TURN)
 
 
 def _list_nodes(dev_dir: Path) -> frozenset[str]:

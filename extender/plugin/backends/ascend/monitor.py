@@ -1,4 +1,4 @@
-"""Looks after one chip: where it is, how it is, who uses it, and its sharing flag."""
+"""Polls one chip: its card, its health, its processes and its sharing flag."""
 
 import asyncio
 import logging
@@ -18,52 +18,52 @@ _NAMED_PROCESSES = 3
 _LOG_AGAIN_AFTER = 3600
 
 
-class Finding(NamedTuple):
+class ChipState(NamedTuple):
     withheld: str | None = None
     open: bool = False
     busy: bool = False  # Withheld for no fault of the chip's.
 
 
 class Monitor:
-    """Asks only about its own chip, so that a sick chip's calls hold up no other's."""
+    """Asks only about its own chip, so that a faulty chip's calls hold up no other's."""
 
     def __init__(self, chip: Chip, npu_smi: NpuSmi, settings: AscendSettings, node: str) -> None:
         self.chip = chip
-        self.finding = Finding("npu-smi has not yet answered for this chip", busy=True)
+        self.state = ChipState("npu-smi has not yet answered for this chip", busy=True)
         self._npu_smi, self._settings, self._node = npu_smi, settings, node
         self._slot: Slot | None = None  # Unlike the remembered one, confirmed by the driver.
         self._list_hangs = False  # Callers wait in vain once, not every time.
         self._logged: TTLCache[str, None] = TTLCache(8, _LOG_AGAIN_AFTER)
 
-    async def look(self, turn: asyncio.Event) -> None:
-        """Renew `finding`. Nothing is switched until `turn` is set."""
+    async def refresh(self, turn: asyncio.Event) -> None:
+        """Renew `state`. Nothing is switched until `turn` is set."""
         try:
-            self.finding = await self._examine(self._slot or await self._locate(), turn)
+            self.state = await self._examine(self._slot or await self._locate(), turn)
             self._list_hangs = False
         except NpuSmiError as error:
-            self.finding = Finding(self._complain(str(error)), self.finding.open)
+            self.state = ChipState(self._log_problem(str(error)), self.state.open)
             self._slot = None  # A chip can come back from a reset under other ids.
 
-    def note_absence(self) -> None:
-        self.finding = Finding(f"/dev/davinci{self.chip.physical} has vanished")
+    def mark_missing(self) -> None:
+        self.state = ChipState(f"/dev/davinci{self.chip.physical} has vanished")
         self._slot = None
 
     def find_address(self, addresses: Mapping[Slot, str | None]) -> None:
         if self._slot and (pci := addresses.get(self._slot)):
             self.chip = self.chip.model_copy(update={"pci": pci})
 
-    async def is_open(self, patience: float) -> bool:
+    async def is_open(self, deadline: float) -> bool:
         """By a fresh process list if one comes in time, or else by the last."""
         if self._slot and not self._list_hangs:
             try:
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(deadline):
                     processes = await self._npu_smi.processes(self._slot)
-                self.finding = self.finding._replace(open=bool(processes))
+                self.state = self.state._replace(open=bool(processes))
             except TimeoutError:
                 self._list_hangs = True
             except NpuSmiError as error:
                 log.debug("no process list for %s: %s", self._slot, error)
-        return self.finding.open
+        return self.state.open
 
     async def _locate(self) -> Slot:
         slot, logic = await self._npu_smi.locate(self.chip.physical)
@@ -71,16 +71,16 @@ class Monitor:
         self._slot = slot
         return slot
 
-    async def _examine(self, slot: Slot, turn: asyncio.Event) -> Finding:
-        state, detail = await self._npu_smi.health(slot)
-        if state != "OK" and not (state == "Warning" and self._settings.tolerate_warning):
-            illness = f"health is {state} ({detail})" if detail else f"health is {state}"
-            return Finding(f"{slot}: {illness}", self.finding.open)
+    async def _examine(self, slot: Slot, turn: asyncio.Event) -> ChipState:
+        health, detail = await self._npu_smi.health(slot)
+        if health != "OK" and not (health == "Warning" and self._settings.tolerate_warning):
+            fault = f"health is {health} ({detail})" if detail else f"health is {health}"
+            return ChipState(f"{slot}: {fault}", self.state.open)
         shared = await self._share_flag(slot) if self._settings.device_share else None
         if shared is None:
-            return Finding(open=bool(await self._npu_smi.processes(slot)))
+            return ChipState(open=bool(await self._npu_smi.processes(slot)))
         if shared:
-            return Finding(open=bool(await self._visible_processes(slot)))
+            return ChipState(open=bool(await self._visible_processes(slot)))
         return await self._share(slot, turn)
 
     async def _share_flag(self, slot: Slot) -> bool | None:
@@ -90,10 +90,10 @@ class Monitor:
         except NpuSmiError as error:
             if error.status != NOT_SUPPORTED:
                 raise
-            self._complain(f"{error}; serving the chip unshared")
+            self._log_problem(f"{error}; serving the chip unshared")
             return None
 
-    async def _share(self, slot: Slot, turn: asyncio.Event) -> Finding:
+    async def _share(self, slot: Slot, turn: asyncio.Event) -> ChipState:
         processes = await self._visible_processes(slot)
         if not processes:
             await turn.wait()
@@ -106,10 +106,10 @@ class Monitor:
                 processes = await self._visible_processes(slot)
             else:
                 log.info("device sharing is on for %s", slot)
-                return Finding()
+                return ChipState()
         obstacle = f"in use by {_listed(processes)}" if processes else "a container holds it"
         reason = f"{slot} is busy ({obstacle}), so sharing is not on yet"
-        return Finding(reason, open=bool(processes), busy=True)
+        return ChipState(reason, open=bool(processes), busy=True)
 
     async def _visible_processes(self, slot: Slot) -> tuple[Process, ...]:
         """Empty if the list is unreadable: with sharing, the flag and the switch decide."""
@@ -119,13 +119,13 @@ class Monitor:
             log.debug("no process list for %s: %s", slot, error)
             return ()
 
-    def _complain(self, problem: str) -> str:
+    def _log_problem(self, problem: str) -> str:
         place = self.chip.slot or f"physical id {self.chip.physical}"
-        complaint = f"node {self._node}, {place}: {problem}"
-        if complaint not in self._logged:
-            self._logged[complaint] = None
-            log.error("%s", complaint, extra={"physical": self.chip.physical})
-        return complaint
+        message = f"node {self._node}, {place}: {problem}"
+        if message not in self._logged:
+            self._logged[message] = None
+            log.error("%s", message, extra={"physical": self.chip.physical})
+        return message
 
 
 def _listed(processes: tuple[Process, ...]) -> str:

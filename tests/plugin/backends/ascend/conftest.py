@@ -24,7 +24,7 @@ class Driver:
         self.backend = open_backend(AscendSettings(**server.settings | settings), context)
 
     async def until(self, condition):
-        """Ticks until a survey passes the test, and returns that survey."""
+        """Ticks until a discovery passes the test, and returns that discovery."""
         deadline = time.monotonic() + 60
         while not condition(discover := await self.backend.discover()):
             assert time.monotonic() < deadline, discover

@@ -62,10 +62,10 @@ async def test_without_the_runtime_a_container_gets_the_device_nodes_that_exist(
     plugin = start(atlas, runtime=False, mounts="/opt/driver")
     await plugin.withholds()
 
-    grant = plugin.backend.container_edits(["Ascend910-10", "Ascend910-2"])
+    edits = plugin.backend.container_edits(["Ascend910-10", "Ascend910-2"])
     nodes = ["/dev/davinci2", "/dev/davinci10", "/dev/davinci_manager", "/dev/hisi_hdc"]
-    assert (grant.device_nodes, grant.variables) == (nodes, {})
-    assert grant.mounts == [Mount("/opt/driver", "/opt/driver", read_only=True)]
+    assert (edits.device_nodes, edits.variables) == (nodes, {})
+    assert edits.mounts == [Mount("/opt/driver", "/opt/driver", read_only=True)]
 
 
 @pytest.mark.report(27)
@@ -117,7 +117,7 @@ async def test_a_vanished_chip_shifts_nothing_even_across_a_restart(server, star
     await restarted.withholds()
 
 
-async def test_the_first_survey_of_a_remembered_node_needs_no_listing(server, start):
+async def test_the_first_discovery_of_a_remembered_node_needs_no_listing(server, start):
     atlas = server("910B", [0, 1])
     before = start(atlas)
     topology = (await before.until(has_addresses)).topology
@@ -128,12 +128,12 @@ async def test_the_first_survey_of_a_remembered_node_needs_no_listing(server, st
     assert (await start(atlas).backend.discover()).topology == topology
 
 
-def test_a_damaged_roster_is_started_afresh(tmp_path):
+def test_a_damaged_list_of_chips_is_started_afresh(tmp_path):
     (tmp_path / KnownChips.KEY).write_bytes(b"\xff\x00")
     assert load_known_chips(tmp_path) == KnownChips()
 
 
-async def test_hung_calls_stall_neither_the_survey_nor_the_other_chips(server, start):
+async def test_hung_calls_stall_neither_the_discovery_nor_the_other_chips(server, start):
     atlas = server("910B", [0, 1])
     plugin = start(atlas, timeout="10m")
     await plugin.withholds()
@@ -158,7 +158,7 @@ async def test_a_hung_call_is_killed_and_its_chip_withheld(server, start):
     assert not psutil.pid_exists(atlas.pids("health -i 0")[0])
 
 
-async def test_news_asks_for_a_survey_without_waiting_for_the_tick(server, start):
+async def test_news_asks_for_a_discovery_without_waiting_for_the_tick(server, start):
     atlas = server("910B", [0])
     atlas.occupy(0)
     plugin = start(atlas)

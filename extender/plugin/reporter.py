@@ -1,4 +1,4 @@
-"""Tells people what changed between two snapshots: events, logs and gauges."""
+"""Reports what changed between two snapshots, as events, logs and gauges."""
 
 import logging
 from collections import Counter
@@ -28,9 +28,9 @@ class Reporter:
         self._devices(before.withheld, status.withheld)
         self._partitions(before.unavailable, status.unavailable)
         if status.blocked and status.blocked != before.blocked:
-            self._say("GPUsBlocked", f"no new GPU pods: {status.blocked}", "blocked", warning=True)
+            self._emit("GPUsBlocked", f"no new GPU pods: {status.blocked}", "blocked", warning=True)
         elif before.blocked not in (None, STARTING) and not status.blocked:
-            self._say("GPUsUnblocked", "the node takes new GPU pods again", "blocked")
+            self._emit("GPUsUnblocked", "the node takes new GPU pods again", "blocked")
         if (activator := self._state.activator) and activator.unsaved:
             message = f"cannot record which partitions are active: {activator.unsaved}"
             self._events.node(
@@ -43,11 +43,11 @@ class Reporter:
         for device, reason in after.items():
             if before.get(device) != reason:
                 message = f"device {self._name(device)} is withheld: {reason}"
-                self._say("DeviceWithheld", message, f"device {device}", warning=True)
+                self._emit("DeviceWithheld", message, f"device {device}", warning=True)
         present = {device.id for device in self._state.hardware.layout.devices}
         for device in sorted(before.keys() & present - after.keys()):
             message = f"device {self._name(device)} is back in service"
-            self._say("DeviceReturned", message, f"device {device}")
+            self._emit("DeviceReturned", message, f"device {device}")
 
     def _partitions(self, before: Mapping[int, str], after: Mapping[int, str]) -> None:
         """One event per cause, since one cause often takes many partitions."""
@@ -57,10 +57,10 @@ class Reporter:
                 causes.setdefault(reason, []).append(str(number))
         for reason, numbers in causes.items():
             message = f"partition {', '.join(numbers)} is unavailable: {reason}"
-            self._say("PartitionUnavailable", message, "partitions", warning=True)
+            self._emit("PartitionUnavailable", message, "partitions", warning=True)
         if regained := sorted(before.keys() - after.keys()):
             message = f"partition {', '.join(map(str, regained))} is available again"
-            self._say("PartitionAvailable", message, "partitions")
+            self._emit("PartitionAvailable", message, "partitions")
 
     def _pods(self, status: Status) -> None:
         waiting = 0
@@ -79,8 +79,8 @@ class Reporter:
         metrics.unavailable.set(len(status.unavailable))
         metrics.held.set(len(status.held))
         metrics.blocked.set(status.blocked is not None)
-        metrics.registered.set(self._state.absence is None)
-        counts = Counter(cause.source for cause in snapshot.verdict.causes.values())
+        metrics.registered.set(self._state.why_disconnected is None)
+        counts = Counter(cause.source for cause in snapshot.withheld_devices.causes.values())
         for source in get_args(Source):
             metrics.withheld.labels(source).set(counts[source])
 
@@ -89,7 +89,7 @@ class Reporter:
         address = addresses.get(device_id)
         return device_id if address in (None, device_id) else f"{device_id} ({address})"
 
-    def _say(self, reason: str, message: str, topic: str, *, warning: bool = False) -> None:
+    def _emit(self, reason: str, message: str, topic: str, *, warning: bool = False) -> None:
         log.log(
             logging.WARNING if warning else logging.INFO, "%s", message, extra={"event": reason}
         )

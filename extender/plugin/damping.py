@@ -22,7 +22,7 @@ class Damper:
     def damp(
         self, withheld: Mapping[str, str], busy: Collection[str], now: float
     ) -> dict[str, str]:
-        """One survey's withheld devices, plus those on probation. Being busy is no fault."""
+        """One discovery's withheld devices, plus those on probation. Being busy is no fault."""
         faults = {device: why for device, why in withheld.items() if device not in busy}
         self._forget(now)
         for device, reason in faults.items():
