@@ -12,6 +12,20 @@ class DomainRule(StrEnum):
     NONE = "none"
 
 
+class SizeSource(NamedTuple):
+    """The object that states a gang's size. It is in the gang's namespace."""
+
+    group: str  # Of the API, such as "batch".
+    kind: str
+    name: str
+    uid: str = ""  # Empty if the pod does not tell.
+    part: str = ""  # A RayCluster's worker group.
+    # These say which of the object's pod templates make members.
+    resource: str = ""  # Those that ask for this,
+    gang_by: str = ""  # and have this as their fabricfit.io/gang-by,
+    inferred: bool = False  # or have none, if this is set.
+
+
 class Gang(NamedTuple):
     """What one pod says of its gang."""
 
@@ -24,3 +38,7 @@ class Gang(NamedTuple):
     segment: int | None = None  # Members with one number share a domain.
     segment_size: int | None = None  # How many members a whole segment has.
     problem: str | None = None  # A wrong annotation, and its remedy. It follows "gang NAME".
+    size_source: SizeSource | None = None
+    counts_succeeded: bool = True  # False if the size already leaves out pods that have succeeded.
+    domain_is_stated: bool = False  # The pod has fabricfit.io/gang-domain.
+    former_key: str | None = None  # What release 0.1 stored for this gang, if it was not `key`.
