@@ -7,7 +7,7 @@ operator may have replaced. The figures are from NVIDIA's Fabric Manager User Gu
 
 from collections.abc import Iterable, Sequence
 
-from extender.records.topology import Device, Partition, Topology
+from extender.records.topology import Device, Mesh, Partition, Topology
 from extender.runtime.errors import UserError, suggestion
 
 Table = dict[int, tuple[int, ...]]
@@ -54,17 +54,21 @@ TABLES: dict[str, Table] = {
     **dict.fromkeys(["hgx-h100", "hgx-h200", "hgx-h800", "hgx-h20"], _HOPPER),
     **dict.fromkeys(["hgx-b200", "hgx-b300"], _BLACKWELL),
 }
+MESHES = {"gb200": 4}
+"""The boards on which any set works and none needs activation, with their number of GPUs."""
+BOARDS = (*TABLES, *MESHES)
 
 
 def board_topology(
     name: str, modules: Sequence[int] | None = None, resource: str = "nvidia.com/pgpu"
 ) -> Topology:
     """A node with this board. Device "0" is the first of `modules`, by default the lowest."""
-    if name not in TABLES:
-        raise UserError(f"there is no board {name!r}; {suggestion(name, list(TABLES))}")
-    table = TABLES[name]
-    modules = modules or sorted({module for members in table.values() for module in members})
+    if name not in BOARDS:
+        raise UserError(f"there is no board {name!r}; {suggestion(name, list(BOARDS))}")
+    table, in_mesh = TABLES.get(name, {}), range(1, MESHES.get(name, 0) + 1)
+    modules = modules or sorted(set(in_mesh).union(*table.values()))
     ids = {module: str(position) for position, module in enumerate(modules)}
+    mesh = Mesh(cells=tuple((ids[module],) for module in in_mesh), sizes=tuple(in_mesh))
     return Topology(
         resource=resource,
         devices=tuple(Device(id=device, module=module) for module, device in ids.items()),
@@ -72,4 +76,5 @@ def board_topology(
             Partition(id=number, devices=tuple(ids[module] for module in members))
             for number, members in table.items()
         ),
+        meshes=(mesh,) if in_mesh else (),
     )
