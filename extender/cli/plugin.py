@@ -19,7 +19,11 @@ def plugin(
         str | None, Option(help="This node's name. By default $NODE_NAME, or the host name.")
     ] = None,
     kubelet_dir: Annotated[
-        Path | None, Option(help="The kubelet's root folder. By default /var/lib/kubelet.")
+        Path | None,
+        Option(help="The folder that holds device-plugins/. By default /var/lib/kubelet."),
+    ] = None,
+    pod_resources_dir: Annotated[
+        Path | None, Option(help="For a kubelet with its own --root-dir: ROOT/pod-resources.")
     ] = None,
     kubeconfig: Annotated[Path | None, Option(help="How to reach the API server.")] = None,
     resource: Annotated[str | None, Option(help="The resource name that pods ask for.")] = None,
@@ -48,6 +52,7 @@ def plugin(
         topology=topology,
         node_name=node_name,
         kubelet_dir=kubelet_dir,
+        pod_resources_dir=pod_resources_dir,
         kubeconfig=kubeconfig,
         resource=resource,
         state_dir=state_dir,

@@ -31,7 +31,7 @@ class Daemon:
     def __init__(self, settings: PluginSettings) -> None:
         self._settings = settings
         self._sockets = Sockets(settings.kubelet_dir, time.time())
-        self._lister = KubeletLister(settings.kubelet_dir)
+        self._lister = KubeletLister(settings.kubelet_dir, settings.pod_resources_folder)
         self._metrics = Metrics()
         self._rediscover = asyncio.Event()
         self._agent: Agent | None = None

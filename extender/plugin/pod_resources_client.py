@@ -28,8 +28,8 @@ class _Checkpoint(BaseModel):
 
 
 class KubeletLister:
-    def __init__(self, kubelet_dir: Path) -> None:
-        self._socket = kubelet_dir / "pod-resources" / "kubelet.sock"
+    def __init__(self, kubelet_dir: Path, pod_resources: Path) -> None:
+        self._socket = pod_resources / "kubelet.sock"
         self._checkpoint = kubelet_dir / "device-plugins" / "kubelet_internal_checkpoint"
         self._channel: grpc.aio.Channel | None = None
 
@@ -84,7 +84,8 @@ class KubeletLister:
                 if not (kept and tries and error.code() == grpc.StatusCode.UNAVAILABLE):
                     raise KubeletAway(
                         f"the kubelet does not answer on {self._socket} "
-                        f"({error.code().name}); check that its folder is mounted"
+                        f"({error.code().name}); check that its folder is mounted, "
+                        "and set pod_resources_dir if the kubelet has its own --root-dir"
                     ) from error
 
 

@@ -51,7 +51,9 @@ class PluginSettings(Section):
     node_name: str = Field(default_factory=_this_node, min_length=1)
     """This node's name in the cluster. By default $NODE_NAME, or else the host name."""
     kubelet_dir: Path = Path("/var/lib/kubelet")
-    """The kubelet's root, which holds device-plugins/ and pod-resources/."""
+    """The folder that holds device-plugins/. The kubelet's --root-dir does not move that."""
+    pod_resources_dir: Path | None = None
+    """For a kubelet with its own --root-dir: ROOT/pod-resources. By default in `kubelet_dir`."""
     kubeconfig: Path | None = None
     """By default $KUBECONFIG, the pod's service account, or ~/.kube/config."""
     resource: str | None = Field(default=None, pattern=r"^[a-z0-9.-]+/[\w.-]+$")
@@ -68,6 +70,10 @@ class PluginSettings(Section):
     fabric_manager: FabricManagerSettings = FabricManagerSettings()
     nvml: NvmlSettings = NvmlSettings()
     ascend: AscendSettings = AscendSettings()
+
+    @property
+    def pod_resources_folder(self) -> Path:
+        return self.pod_resources_dir or self.kubelet_dir / "pod-resources"
 
     @model_validator(mode="before")
     @classmethod

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from extender.plugin.backends.ascend.node_index import load_known_chips
 from hypothesis import example, given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -15,6 +14,7 @@ from typer.testing import CliRunner
 from extender.cli.main import build_app
 from extender.core.units import parse_count, parse_duration
 from extender.plugin.backends.ascend import output
+from extender.plugin.backends.ascend.known_chips import load_known_chips
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.backends.file.backend import FileBackend
 from extender.plugin.backends.nvidia import cdi
@@ -204,7 +204,7 @@ def test_a_spoilt_state_file_does_not_stop_the_plugin(name, folder, data):
 def checkpoint(folder, text):
     (folder / "device-plugins").mkdir(exist_ok=True)
     (folder / "device-plugins/kubelet_internal_checkpoint").write_text(text)
-    found = asyncio.run(KubeletLister(folder).checkpoint("a.b/c"))
+    found = asyncio.run(KubeletLister(folder, folder).checkpoint("a.b/c"))
     assert all(isinstance(name, str) for uid, ids in found.items() for name in (uid, *ids))
     return found
 

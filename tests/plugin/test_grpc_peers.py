@@ -48,7 +48,7 @@ async def test_a_go_server_understands_both_our_calls(kubelet_dir):
         registering.cancel()
         await asyncio.wait([registering])
     with pytest.raises(KubeletAway) as failure:
-        await KubeletLister(kubelet_dir).list("nvidia.com/pgpu")
+        await KubeletLister(kubelet_dir, kubelet_dir / "pod-resources").list("nvidia.com/pgpu")
     assert failure.value.__cause__.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
