@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
+from extender.core.selector import Selector
 from extender.kube.snapshot import Scope
 from extender.records.nodes import DOMAIN_LABEL
-from extender.records.selector import Selector
 from extender.runtime.errors import UserError
 
 _PANEL = "If the extender's settings are not the defaults"

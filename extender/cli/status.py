@@ -22,13 +22,13 @@ from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
 from extender.cli.status_text import fleet_text, nodes_text
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
+from extender.core.selector import Selector
 from extender.core.status.fleet import Listing, Query, fleet_status
 from extender.core.status.nodes import node_status
 from extender.core.status.summary import Closure, Summary
 from extender.kube.credentials import Credentials
 from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.nodes import DOMAIN_LABEL
-from extender.records.selector import Selector
 from extender.runtime.errors import UserError, clipped, suggestion
 
 _TEXT_LIMIT = 10

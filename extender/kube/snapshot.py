@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from extender.core.ledger import Ledger
+from extender.core.selector import Selector
 from extender.kube.api import NODES, PODS, UNFINISHED, Api, node_path
 from extender.records.base import Json
 from extender.records.nodes import DOMAIN_LABEL, read_node
 from extender.records.pods import RESOURCES, read_pod
-from extender.records.selector import Selector
 from extender.runtime.errors import UserError
 
 

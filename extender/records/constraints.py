@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from extender.core.node import Node
 from extender.core.pod import Pod, Taint, Toleration
+from extender.core.selector import Selector
 from extender.core.units import parse_quantity
 from extender.records.base import Json
 from extender.records.pods import read_tolerations
-from extender.records.selector import Selector
 
 Amounts = dict[str, int]
 """Thousandths of each resource."""

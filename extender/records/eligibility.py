@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from extender.core.node import Node
+from extender.core.selector import Selector
 from extender.records.base import Json
 from extender.records.constraints import REQUIRED, barrier, read_terms
 from extender.records.pods import read_tolerations
-from extender.records.selector import Selector
 
 
 class Eligibility:

@@ -7,10 +7,10 @@ from functools import lru_cache
 from extender.core.layout import Layout
 from extender.core.node import NO_TOPOLOGY, Node
 from extender.core.pod import Taint
+from extender.core.selector import Selector
 from extender.records import withhold
 from extender.records.base import BadRecord, Json, read_version
 from extender.records.holds import read_holds_and_restrictions
-from extender.records.selector import Selector
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.errors import clipped

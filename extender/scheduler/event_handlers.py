@@ -6,10 +6,10 @@ from collections.abc import Set as AbstractSet
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
+from extender.core.selector import Selector
 from extender.records.base import Json
 from extender.records.nodes import read_node
 from extender.records.pods import read_pod
-from extender.records.selector import Selector
 from extender.runtime.loops import Clock
 from extender.scheduler.settings import SchedulerSettings
 

@@ -4,9 +4,9 @@ import socket
 
 from pydantic import Field, PositiveInt, field_validator
 
+from extender.core.selector import Selector
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import RESOURCES
-from extender.records.selector import Selector
 from extender.runtime.settings import Names, Seconds, Section
 
 

@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 
 from extender.core.gangs.holds import gang_hold
 from extender.core.holds import Restriction
+from extender.core.selector import Selector
 from extender.core.status.fleet import Query, fleet_status
 from extender.core.status.groups import arrange
 from extender.core.status.nodes import mentions, node_status
 from extender.core.status.summary import Summary
 from extender.kube.snapshot import Scope
 from extender.records.boards import TABLES, board_topology
-from extender.records.selector import Selector
 from tests.doubles.pictured import NOW, World, busy_day, gang_of, scattered, withholding
 
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from extender.cli.main import build_app
+from extender.core.selector import Selector
 from extender.core.units import parse_count, parse_duration
 from extender.plugin.backends.ascend import output
 from extender.plugin.backends.ascend.known_chips import load_known_chips
@@ -23,7 +24,6 @@ from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.ownership import StateFile
 from extender.plugin.pod_resources_client import KubeletLister
 from extender.plugin.settings import PluginSettings
-from extender.records.selector import Selector
 from extender.records.topology import Topology
 from extender.runtime.errors import UserError
 from extender.runtime.settings import load_settings

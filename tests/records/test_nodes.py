@@ -3,9 +3,9 @@ import json
 import pytest
 
 from extender.core.holds import Hold, Restriction
+from extender.core.selector import Selector
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.records.nodes import read_node
-from extender.records.selector import Selector
 
 TOPOLOGY, STATUS = "fabricfit.io/topology", "fabricfit.io/status"
 PAIR = {

@@ -7,9 +7,9 @@ their budget cannot spare them all.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
+from extender.core.selector import Selector
 from extender.kube.api import Api
 from extender.records.base import Json
-from extender.records.selector import Selector
 
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 

@@ -5,9 +5,9 @@ A pod that is short by count is offered no node at all, so no filter call can te
 
 from cachetools import TTLCache
 
+from extender.core.selector import Requirement
 from extender.kube.api import NODES, pod_path
 from extender.records.constraints import Term, read_constraints
-from extender.records.selector import Requirement
 from extender.scheduler.room.wants import Want
 from extender.scheduler.state import Context
 
