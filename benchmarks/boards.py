@@ -20,8 +20,8 @@ from extender.plugin.backends.ascend import servers
 from extender.plugin.backends.ascend.settings import AscendSettings
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
-from extender.scheduler import wire
-from extender.scheduler.filtering import filter_nodes
+from extender.scheduler.verbs import wire
+from extender.scheduler.verbs.filter import filter_nodes
 from extender.serve.assembly import assemble
 from extender.serve.settings import ServeSettings
 

@@ -23,12 +23,12 @@ from extender.lab import h100, manifests
 from extender.records.assignment import Assignment
 from extender.records.boards import board_topology
 from extender.records.pods import read_pod
-from extender.scheduler.filtering import filter_nodes
+from extender.scheduler.context import Context
 from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.preempting import Preemptor
 from extender.scheduler.room.searching import Search
 from extender.scheduler.room.state import Room
-from extender.scheduler.state import Context
+from extender.scheduler.verbs.filter import filter_nodes
 from extender.serve.settings import ServeSettings
 from extender.simulate import shape
 from extender.simulate.formats import read_trace

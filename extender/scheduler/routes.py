@@ -11,18 +11,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.requests import ClientDisconnect
 
 from extender.kube.errors import ApiError
+from extender.scheduler.context import TryAgain
+from extender.scheduler.manager import Manager
 from extender.scheduler.metrics import Metrics
-from extender.scheduler.service import Service
-from extender.scheduler.state import TryAgain
-from extender.scheduler.verbs import Verbs
-from extender.scheduler.wire import BadRequest
+from extender.scheduler.verbs.dispatch import Verbs
+from extender.scheduler.verbs.wire import BadRequest
 
 LARGEST_REQUEST = 64 << 20
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 
-def verb_routes(service: Service) -> APIRouter:
+def verb_routes(service: Manager) -> APIRouter:
     router, verbs, metrics = APIRouter(), Verbs(service), service.extender.metrics
     # The scheduler throws away the body of any reply but a 200. Only two replies have an Error key.
     for name, verb, has_error_key in [
@@ -35,7 +35,7 @@ def verb_routes(service: Service) -> APIRouter:
     return router
 
 
-def health_routes(service: Service) -> APIRouter:
+def health_routes(service: Manager) -> APIRouter:
     router = APIRouter()
 
     @router.get("/healthz")

@@ -3,7 +3,7 @@
 from extender.core.allocation import Stage
 from extender.core.holds import Hold, hold_owners, is_pod_key
 from extender.core.node_info import NodeInfo
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _WATCH_LAG = 60.0  # Filter can see a pod before our watch does.
 

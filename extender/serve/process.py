@@ -9,8 +9,8 @@ from prometheus_client import ProcessCollector
 
 from extender.kube.api import connect
 from extender.kube.credentials import Credentials
+from extender.scheduler.manager import Manager
 from extender.scheduler.routes import health_routes, verb_routes
-from extender.scheduler.service import Service
 from extender.serve.assembly import assemble
 from extender.serve.listeners import Listener
 from extender.serve.settings import ServeSettings
@@ -45,7 +45,7 @@ async def run(settings: ServeSettings) -> None:
             background.cancel()
 
 
-def _listeners(service: Service, settings: ServeSettings) -> list[Listener]:
+def _listeners(service: Manager, settings: ServeSettings) -> list[Listener]:
     health = health_routes(service)
     listeners = [Listener(settings.listen, [verb_routes(service), health], settings.tls)]
     if settings.read_only_listen:

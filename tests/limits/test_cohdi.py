@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from extender.fabrics.composable.events import Reporter
 from extender.fabrics.composable.scale_down import ScaleDown
 from extender.fabrics.composable.scale_up import ScaleUp
-from extender.scheduler.hold_store import store_holds
+from extender.scheduler.controllers.holds import store_holds
 from tests.doubles import cohdi
 from tests.fabrics.composable.world import World
 from tests.limits.mutations import each_value_replaced, fuzzing, spoilt_document, spoilt_text, words

@@ -16,8 +16,8 @@ from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.lab import h100, manifests
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
+from extender.scheduler.context import Context
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Context
 from tests.doubles.infra_controller import PARTITION, InfraController
 from tests.limits.mutations import each_value_replaced, fuzzing, spoilt_document, spoilt_text, words
 from tests.limits.test_annotations import EXTREMES

@@ -7,9 +7,9 @@ from extender.core.refusal import Cause
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
 from extender.records.pods import read_pod
-from extender.scheduler.filtering import filter_nodes
+from extender.scheduler.context import Context, TryAgain
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Context, TryAgain
+from extender.scheduler.verbs.filter import filter_nodes
 
 EIGHT = "01234567"
 

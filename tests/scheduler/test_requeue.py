@@ -3,10 +3,10 @@
 import pytest
 
 from extender.records.pods import read_pod
-from extender.scheduler.filtering import filter_nodes
-from extender.scheduler.requeue import Requeuer
+from extender.scheduler.context import Context
+from extender.scheduler.controllers.requeue import Requeuer
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Context
+from extender.scheduler.verbs.filter import filter_nodes
 from tests.scheduler.test_filtering import bound, node, pod
 
 

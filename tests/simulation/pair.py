@@ -9,8 +9,8 @@ import orjson
 
 from extender.kube.errors import ApiError
 from extender.records.base import write_time
-from extender.scheduler.state import TryAgain
-from extender.scheduler.verbs import Verbs
+from extender.scheduler.context import TryAgain
+from extender.scheduler.verbs.dispatch import Verbs
 from extender.serve.assembly import assemble
 from extender.serve.settings import ServeSettings
 from tests.plugin.virtual import clock

@@ -14,9 +14,9 @@ from extender.plugin.allocator import Allocator
 from extender.plugin.informers import Informers
 from extender.plugin.open_devices import OpenDevices
 from extender.plugin.prestart import PreStart
-from extender.scheduler.binding import Binder
-from extender.scheduler.requeue import Requeuer
-from extender.scheduler.service import Service
+from extender.scheduler.controllers.requeue import Requeuer
+from extender.scheduler.manager import Manager
+from extender.scheduler.verbs.bind import Binder
 from tests.simulation import faults
 from tests.simulation.history import History
 
@@ -62,7 +62,7 @@ def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypat
 
 
 def test_serving_a_new_term_without_a_fence_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(Service, "_fence_pending_pods", answering(None))
+    monkeypatch.setattr(Manager, "_fence_pending_pods", answering(None))
     assert_caught(first_failure("bindings", "crashes"), "exclusive", "is promised to both")
 
 

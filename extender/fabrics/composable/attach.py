@@ -12,7 +12,7 @@ from extender.fabrics.composable.scale_down import ScaleDown
 from extender.fabrics.composable.scale_up import ScaleUp
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.restrictions import lift_restrictions
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

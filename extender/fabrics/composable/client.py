@@ -19,7 +19,7 @@ from extender.fabrics.composable.objects import (
     Resource,
 )
 from extender.records.base import Json
-from extender.scheduler.state import TOUCHED, Context
+from extender.scheduler.context import TOUCHED, Context
 
 
 def request_name(node: str, model: str) -> str:

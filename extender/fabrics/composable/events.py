@@ -7,7 +7,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.objects import ONLINE, Resource
 from extender.fabrics.composable.settings import ComposableSettings
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _STATES = ("attaching", "detaching", "stuck", *(health.value for health in Health))
 

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from extender.core.node_info import NodeInfo
 from extender.fabrics.composable.device_health import ORPHAN_TERM
 from extender.records.base import Json, read_version
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 MODEL_LABEL = "fabricfit.io/composable-model"
 

@@ -15,7 +15,7 @@ from extender.kube.errors import ApiError
 from extender.kube.watch import Watcher
 from extender.records.base import Json
 from extender.runtime.loops import Backoff, Clock
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

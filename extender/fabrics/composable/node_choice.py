@@ -10,7 +10,7 @@ from extender.fabrics.composable.objects import Request
 from extender.kube.api import pod_path
 from extender.records.constraints import PodConstraints, read_amounts, read_constraints, total
 from extender.records.eligibility import Eligibility
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _MOST_INSPECTED = 32
 

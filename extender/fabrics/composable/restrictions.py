@@ -17,7 +17,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.restrictions import replace_entries
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 COMPOSING = "composing"
 

@@ -20,8 +20,8 @@ from extender.fabrics.composable.settings import ComposableSettings
 from extender.kube.errors import ApiError
 from extender.records.pods import read_pod
 from extender.runtime.loops import for_each
-from extender.scheduler.hold_store import store_holds
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
+from extender.scheduler.controllers.holds import store_holds
 
 log = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from extender.fabrics.composable.settings import ComposableSettings
 from extender.kube.errors import ApiError
 from extender.records.base import write_time
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from extender.fabrics.nvlink.restrictions import SOURCE
 from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.fabrics.restrictions import lift_restrictions
 from extender.runtime.errors import UserError
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.coordinator import Coordinator
-from extender.scheduler.state import Context
 
 
 def attach(extender: Context, settings: NvlinkSettings) -> None:

@@ -19,8 +19,8 @@ from extender.records.base import Json
 from extender.runtime.errors import UserError, clipped, describe
 from extender.runtime.files import read_bytes
 from extender.runtime.loops import Transient
+from extender.scheduler.context import Context
 from extender.scheduler.leadership import NOT_LEADING
-from extender.scheduler.state import Context
 
 RowT = TypeVar("RowT", bound=Row)
 Query = Mapping[str, str | int | Sequence[str]]

@@ -15,8 +15,8 @@ from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.records.logical_partition import Phase
 from extender.runtime.loops import repeat
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.fabric import NoFabric, Scope
-from extender.scheduler.state import Context
 
 _IDLE_NODES = "a logical partition takes only idle nodes that the infra controller has wired"
 _OWN_NODES = "it must stay inside its logical partition"

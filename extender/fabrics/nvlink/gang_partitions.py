@@ -13,7 +13,7 @@ from extender.kube.api import NODES, node_path
 from extender.kube.errors import ApiError
 from extender.records.base import BadRecord, Json
 from extender.records.logical_partition import LogicalPartition, Phase
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

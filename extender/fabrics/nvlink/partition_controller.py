@@ -27,8 +27,8 @@ from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.records.base import write_time
 from extender.records.logical_partition import Phase
 from extender.runtime.loops import Transient, for_each
-from extender.scheduler.hold_store import store_holds
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
+from extender.scheduler.controllers.holds import store_holds
 
 log = logging.getLogger(__name__)
 

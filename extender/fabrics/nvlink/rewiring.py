@@ -9,7 +9,7 @@ from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.gang_partitions import GangPartition, GangPartitions, MemberNode
 from extender.fabrics.nvlink.objects import ERROR
 from extender.fabrics.nvlink.wiring_poller import WiringPoller
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 
 class Failure(Exception):

@@ -8,7 +8,7 @@ from itertools import count
 from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.objects import Interface, Wiring
 from extender.fabrics.nvlink.settings import NvlinkSettings
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _BATCH = 8  # Instances whose rows, old and new, nearly always fit on one page.
 _UNWIRED = Wiring()

@@ -1,8 +1,8 @@
 """Joins gangs to the extender."""
 
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.coordinator import Coordinator
 from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.state import Context
 
 
 def attach(extender: Context, settings: GangSettings) -> None:

@@ -27,6 +27,7 @@ from extender.core.holds import is_pod_key
 from extender.core.pod import Pod
 from extender.core.refusal import Cause, Refusal
 from extender.kube.errors import ApiError
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.cases import PLANNING, Case, State, Wait, sentence
 from extender.scheduler.gangs.departures import Departures
 from extender.scheduler.gangs.fabric import NoFabric, Scope
@@ -38,7 +39,6 @@ from extender.scheduler.gangs.sharing import Sharing
 from extender.scheduler.gangs.starting import Starter
 from extender.scheduler.gangs.telling import Teller
 from extender.scheduler.gangs.unsticking import Unsticker
-from extender.scheduler.state import Context
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from extender.core.gangs.holds import gang_hold
 from extender.core.holds import gang_key
 from extender.core.pod import Pod
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.state import Context
 
 
 class Departures:

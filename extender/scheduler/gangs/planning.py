@@ -11,9 +11,9 @@ from extender.core.gangs.packing import MayShare, Member, Plan, Seater
 from extender.core.holds import gang_key
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.cases import Case, State, Wait
 from extender.scheduler.gangs.fabric import Fabric, Scope
-from extender.scheduler.state import Context
 
 
 class Planner:

@@ -10,7 +10,7 @@ from extender.core.membership import Gang
 from extender.kube.gang_sizes import read_gang_size
 from extender.records.gangs import COSCHEDULING
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _SHORTEST_PAUSE = 1.0
 _LONGEST_PAUSE = 30.0

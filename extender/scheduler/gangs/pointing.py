@@ -3,7 +3,7 @@
 from extender.core.pod import Pod
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 
 class Pointer:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from extender.core.gangs.holds import GangHold, drop_holds, is_stored
 from extender.core.holds import is_pod_key
 from extender.core.pod import Pod
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.cases import Case, State, Wait
 from extender.scheduler.gangs.pointing import Pointer
 from extender.scheduler.gangs.settings import GangSettings
 from extender.scheduler.gangs.telling import Teller
-from extender.scheduler.state import Context
 
 _FRESH = 3.0  # An older offer may name a node that the scheduler would no longer pass.
 _PATIENCE = 15.0  # Longer than the scheduler's longest backoff.

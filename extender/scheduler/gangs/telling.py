@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from extender.core.pod import Pod
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.cases import Case, State, Wait, sentence
-from extender.scheduler.state import Context
 
 _SETTLING = 0.5  # A reason that lasts no longer than this is not worth telling.
 _SPACING = 5.0  # Between two tellings to one gang.

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from extender.core.gangs.members import GangMembers
 from extender.core.units import format_duration
 from extender.runtime.loops import for_each
+from extender.scheduler.context import Context
 from extender.scheduler.gangs.cases import Case, State
 from extender.scheduler.gangs.planning import Planner
 from extender.scheduler.gangs.readiness import only_leader_runs
 from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.state import Context
 
 
 class Unsticker:

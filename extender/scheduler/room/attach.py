@@ -1,5 +1,6 @@
 """Joins the ways of making room to the extender."""
 
+from extender.scheduler.context import Context
 from extender.scheduler.room.anticipating import Anticipator
 from extender.scheduler.room.guarding import Guard
 from extender.scheduler.room.preempting import Preemptor
@@ -7,7 +8,6 @@ from extender.scheduler.room.reviewing import Reviewer
 from extender.scheduler.room.revising import Reviser
 from extender.scheduler.room.settings import RoomSettings
 from extender.scheduler.room.state import Room
-from extender.scheduler.state import Context
 
 
 def attach(extender: Context, settings: RoomSettings) -> None:

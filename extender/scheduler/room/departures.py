@@ -1,7 +1,7 @@
 """The pods that are on their way out, kept up per event so that none need be searched for."""
 
 from extender.core.pod import Pod
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _TAKES_EFFECT = 15.0  # How long an eviction that was only asked for is believed in.
 

@@ -13,7 +13,7 @@ from extender.core.room.node_view import Why, drawn_by
 from extender.core.room.victims import choose_victims, within
 from extender.kube.errors import ApiError
 from extender.scheduler.attempts import Attempt
-from extender.scheduler.hold_store import store_holds
+from extender.scheduler.controllers.holds import store_holds
 from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.searching import Search, in_queue_order
 from extender.scheduler.room.state import PREEMPTION_TERM, Room

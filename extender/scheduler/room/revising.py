@@ -16,14 +16,14 @@ from extender.core.room.candidates import FREE, Candidate, Price
 from extender.core.room.node_view import RunningPod, Why, overdrawn
 from extender.core.room.victims import choose_victims, eviction_price, within
 from extender.kube.errors import ApiError
-from extender.scheduler.hold_store import store_holds
+from extender.scheduler.context import Victims
+from extender.scheduler.controllers.holds import store_holds
 from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.preempting import Preemptor
 from extender.scheduler.room.searching import Search
 from extender.scheduler.room.state import PREEMPTION_TERM, Room
 from extender.scheduler.room.tenancy import Tenancy
 from extender.scheduler.room.wants import Want
-from extender.scheduler.state import Victims
 
 _SHORTLIST = 4  # Nodes read from the API and priced in full, once one of them will do.
 _MOST_READ = 32  # The scheduler places no pod while it waits for us.

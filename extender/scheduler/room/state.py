@@ -8,12 +8,12 @@ from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.room.candidates import Candidate
 from extender.core.room.node_view import NodeView, RunningPod, Why, running_pod, view_of
+from extender.scheduler.context import Context
 from extender.scheduler.room.budgets import PodDisruptionBudgets
 from extender.scheduler.room.departures import Departures
 from extender.scheduler.room.settings import RoomSettings
 from extender.scheduler.room.surveying import Surveyor
 from extender.scheduler.room.wants import Want, Wants
-from extender.scheduler.state import Context
 
 PREEMPTION_TERM = 900.0
 """Such a hold is renewed while its pod waits. The deadline only matters if no extender runs."""

@@ -8,8 +8,8 @@ from cachetools import TTLCache
 from extender.core.selector import Requirement
 from extender.kube.api import NODES, pod_path
 from extender.records.constraints import Term, read_constraints
+from extender.scheduler.context import Context
 from extender.scheduler.room.wants import Want
-from extender.scheduler.state import Context
 
 _FRESH = 300.0
 

@@ -7,7 +7,7 @@ from math import inf
 from extender.core.pod import Pod
 from extender.core.room.node_view import lacks_devices
 from extender.records.constraints import PodConstraints, welcomes
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _FIRST_REST = 60.0
 _LONGEST_REST = 3600.0

@@ -11,8 +11,8 @@ from extender.fabrics.composable.settings import ComposableSettings
 from extender.lab import manifests
 from extender.records.base import write_time
 from extender.records.pods import read_pod
+from extender.scheduler.context import Context
 from extender.scheduler.settings import SchedulerSettings
-from extender.scheduler.state import Context
 from tests.doubles.cohdi import MANAGED_BY, MODEL, pcie
 
 START = 1_800_000_000

@@ -11,7 +11,7 @@ from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.runtime.errors import clipped
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 _NODES_NAMED = 3
 

@@ -9,7 +9,7 @@ from extender.kube.errors import ApiError
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import orjson
 from extender.core.pod import Pod
 from extender.records.base import Json
 from extender.records.pods import read_pod
-from extender.scheduler.binding import BindRequest
-from extender.scheduler.filtering import FilterResult
-from extender.scheduler.state import Victims
+from extender.scheduler.context import Victims
+from extender.scheduler.verbs.bind import BindRequest
+from extender.scheduler.verbs.filter import FilterResult
 
 MOST_NODES = 50_000
 MOST_VALUES = 3_000_000  # Each takes up to 150 bytes once parsed, however short its text.

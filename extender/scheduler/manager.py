@@ -10,16 +10,16 @@ from extender.kube.api import NODES, PODS
 from extender.kube.errors import ApiError
 from extender.kube.watch import Watcher
 from extender.runtime.loops import Backoff, for_each, wait_at_most
-from extender.scheduler.activation_timeout import ActivationTimeout
-from extender.scheduler.binding import Binder
-from extender.scheduler.hold_store import HoldStore
+from extender.scheduler.context import Context, TryAgain
+from extender.scheduler.controllers.activation_timeout import ActivationTimeout
+from extender.scheduler.controllers.holds import HoldStore
+from extender.scheduler.controllers.node_backoff import NodeBackoff
+from extender.scheduler.controllers.plan_ahead import Nominator
+from extender.scheduler.controllers.pod_events import PodEvents
+from extender.scheduler.controllers.requeue import Requeuer
 from extender.scheduler.leadership import NOT_LEADING
-from extender.scheduler.node_backoff import NodeBackoff
-from extender.scheduler.nominating import Nominator
-from extender.scheduler.pod_events import PodEvents
-from extender.scheduler.requeue import Requeuer
-from extender.scheduler.state import Context, TryAgain
 from extender.scheduler.tidying import Tidier
+from extender.scheduler.verbs.bind import Binder
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _STALE = 4  # Watch periods with no word from the API server, after which we sto
 _BROKEN = 10  # ...and after which we ask for a restart, which frees the lease for another pair.
 
 
-class Service:
+class Manager:
     def __init__(self, extender: Context) -> None:
         self.extender = extender
         self.binder = Binder(extender)

@@ -20,8 +20,8 @@ from extender.records.assignment import Assignment
 from extender.records.base import Json, read_version
 from extender.records.pods import read_pod
 from extender.runtime.loops import for_each
+from extender.scheduler.context import Context, TryAgain
 from extender.scheduler.leadership import NOT_LEADING
-from extender.scheduler.state import Context, TryAgain
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from extender.core.placement.placer import TOP_GRADE
 from extender.core.pod import Pod
 from extender.core.refusal_index import Refused
 from extender.scheduler.attempts import Attempt
-from extender.scheduler.state import Context, TryAgain
+from extender.scheduler.context import Context, TryAgain
 
 _MOST_LOOKS = 8
 

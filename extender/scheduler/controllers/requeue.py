@@ -13,7 +13,7 @@ from extender.core.pod import Pod
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
 from extender.scheduler.attempts import Attempt
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 

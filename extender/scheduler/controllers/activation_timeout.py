@@ -5,7 +5,7 @@ from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.units import format_duration
 from extender.runtime.loops import for_each
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 
 class ActivationTimeout:

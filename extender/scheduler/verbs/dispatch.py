@@ -1,15 +1,15 @@
 """The four verbs, from request body to reply, with no HTTP."""
 
 from extender.records.base import Json
-from extender.scheduler import wire
-from extender.scheduler.filtering import FilterResult, filter_nodes, grade_nodes
-from extender.scheduler.service import Service
+from extender.scheduler.manager import Manager
+from extender.scheduler.verbs import wire
+from extender.scheduler.verbs.filter import FilterResult, filter_nodes, grade_nodes
 
 
 class Verbs:
     """Each may raise BadRequest, TryAgain or ApiError."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Manager) -> None:
         self._service = service
         self._extender = service.extender
         self._nominator = service.nominator

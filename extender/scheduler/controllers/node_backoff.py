@@ -10,7 +10,7 @@ from cachetools import TTLCache
 from extender.core.holds import Restriction
 from extender.core.pod import Pod
 from extender.core.units import format_duration
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
 
 SOURCE = "admission"
 

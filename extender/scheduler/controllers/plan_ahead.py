@@ -14,8 +14,8 @@ from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
-from extender.scheduler.filtering import FilterResult
-from extender.scheduler.state import Context
+from extender.scheduler.context import Context
+from extender.scheduler.verbs.filter import FilterResult
 
 _BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
 _BATCH = 256

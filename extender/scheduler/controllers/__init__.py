@@ -1,0 +1,1 @@
+"""The background work of the leader. scheduler/manager.py lists it all."""

@@ -1,0 +1,1 @@
+"""The four calls that kube-scheduler makes: filter, prioritize, bind and preempt."""
