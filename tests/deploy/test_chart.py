@@ -85,7 +85,8 @@ def test_rights_and_secrets_come_only_with_what_needs_them():
     full = render({"extender": extender, "defrag": {"enabled": True}})
 
     assert rights(full) - rights(plain) == {
-        "podgroups",
+        *("podgroups", "statefulsets", "jobsets", "pytorchjobs", "mpijobs"),
+        *("rayclusters", "workloads"),
         "composableresources",
         "composabilityrequests",
         "persistentvolumes",
