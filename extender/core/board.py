@@ -10,17 +10,25 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-Damage = tuple[tuple[int, int], ...]
-"""(size, how many fewer pods of that size fit), largest size first. Less is better."""
+from extender.core.locality import NO_LOCALITY, Locality
 
 _EFFORT = 1 << 15  # The most steps spent on comparing one board's free sets for one pod.
+
+
+class Damage(NamedTuple):
+    """What is wrong with taking a set, in terms that compare across nodes. Less is better."""
+
+    losses: tuple[tuple[int, int], ...]  # (size, how many fewer such pods fit), largest first.
+    spread: int = 0  # How much less close its devices are than the board's closest of that size.
 
 
 class Choice(NamedTuple):
     """A free valid set. Choices sort from best to worst."""
 
     damage: Damage
+    splits: int  # The weight of the free locality groups that it takes a part of.
     free_nearby: int  # Free devices in the sets around it. Crowding lets the other sets drain.
+    close_to_free: int  # The same for the locality groups around it.
     mask: int
 
 
@@ -81,11 +89,14 @@ class Mesh:
 class Board:
     """A table of valid sets. Make one with `Board.of`, so that equal tables share answers."""
 
-    def __init__(self, width: int, partitions: frozenset[int], meshes: tuple[Mesh, ...]) -> None:
+    def __init__(
+        self, width: int, partitions: frozenset[int], meshes: tuple[Mesh, ...], locality: Locality
+    ) -> None:
         self.width = width
         self.everything = (1 << width) - 1
         self.partitions = partitions
         self.meshes = meshes
+        self.locality = locality
         self._by_size: dict[int, list[int]] = {}
         for partition in sorted(partitions):
             self._by_size.setdefault(partition.bit_count(), []).append(partition)
@@ -96,11 +107,17 @@ class Board:
         self.sizes = tuple(sorted(in_meshes | self._by_size.keys()))
         self._pieces = sorted(partitions | {cell for mesh in meshes for cell in mesh.cells})
         steps_per_set = len(partitions) + sum(len(m.cells) * len(m.sizes) for m in meshes)
+        steps_per_set += len(locality.groups) * sum(len(mesh.cells) for mesh in meshes)
         self._most_choices = max(1, _EFFORT // max(1, steps_per_set))
 
     @staticmethod
-    def of(width: int, partitions: Iterable[int] = (), meshes: Iterable[Mesh] = ()) -> "Board":
-        return _shared_board(width, frozenset(partitions), tuple(meshes))
+    def of(
+        width: int,
+        partitions: Iterable[int] = (),
+        meshes: Iterable[Mesh] = (),
+        locality: Locality = NO_LOCALITY,
+    ) -> "Board":
+        return _shared_board(width, frozenset(partitions), tuple(meshes), locality)
 
     def is_valid(self, mask: int) -> bool:
         return mask in self.partitions or any(mesh.is_valid(mask) for mesh in self.meshes)
@@ -111,7 +128,7 @@ class Board:
         )
 
     def choices(self, busy: int, size: int) -> tuple[Choice, ...]:
-        """Every free partition of this size and one set from each mesh, best first.
+        """Every free partition of this size and the best few from each mesh, best first.
 
         A table of hundreds of sets offers only some of them, and none only if nothing fits.
         """
@@ -142,6 +159,24 @@ class Board:
                     busy |= mask
                     count += 1
         return count
+
+    def _candidates(self, busy: int, size: int) -> set[int]:
+        listed = (mask for mask in self._by_size.get(size, ()) if not mask & busy)
+        gathered = (
+            mask
+            for mesh in self.meshes
+            if mesh.fits(busy, size)
+            for mask in self._mesh_candidates(mesh, busy, size)
+        )
+        return set(islice(chain(listed, gathered), self._most_choices))
+
+    def _mesh_candidates(self, mesh: Mesh, busy: int, size: int) -> Iterator[int]:
+        """The set that breaks the fewest others, the closest set, and one that tries for both."""
+        yield self._gather(mesh, busy, size)
+        if self.locality.groups:
+            yield (closest := self.locality.closest(mesh.free_cells(busy), busy, size))
+            if group := self.locality.smallest_group(closest):
+                yield self._gather(mesh, busy | self.everything & ~group, size)
 
     def _gather(self, mesh: Mesh, busy: int, size: int) -> int:
         """Grow a set cell by cell, each time breaking as little else as possible.
@@ -177,12 +212,24 @@ class Board:
             if had > has
         ]
         free_nearby = sum((piece & ~busy).bit_count() for piece in self._pieces if piece & mask)
-        return Choice(tuple(reversed(losses)), free_nearby, mask)
+        spread = splits = close_to_free = 0
+        if self.locality.groups:
+            distance, splits, close_to_free = self.locality.rank(busy, mask)
+            spread = max(0, distance - _least_distance(self, mask.bit_count()))
+        damage = Damage(tuple(reversed(losses)), spread)
+        return Choice(damage, splits, free_nearby, close_to_free, mask)
 
 
 @lru_cache(maxsize=4096)
-def _shared_board(width: int, partitions: frozenset[int], meshes: tuple[Mesh, ...]) -> Board:
-    return Board(width, partitions, meshes)
+def _shared_board(
+    width: int, partitions: frozenset[int], meshes: tuple[Mesh, ...], locality: Locality
+) -> Board:
+    return Board(width, partitions, meshes, locality)
+
+
+@lru_cache(maxsize=4096)
+def _least_distance(board: Board, size: int) -> int:
+    return min(board.locality.rank(0, mask)[0] for mask in board._candidates(0, size))
 
 
 @lru_cache(maxsize=1 << 16)
@@ -192,7 +239,5 @@ def _capacities(board: Board, busy: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=1 << 16)
 def _choices(board: Board, busy: int, size: int) -> tuple[Choice, ...]:
-    listed = (mask for mask in board._by_size.get(size, ()) if not mask & busy)
-    gathered = (board._gather(mesh, busy, size) for mesh in board.meshes if mesh.fits(busy, size))
-    masks = set(islice(chain(listed, gathered), board._most_choices))
+    masks = board._candidates(busy, size)
     return tuple(sorted(board._choice(busy, mask) for mask in masks))

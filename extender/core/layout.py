@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from extender.core.board import Board, Mesh, bits
+from extender.core.locality import LINK_WEIGHT, NUMA_WEIGHT, SWITCH_WEIGHT, Locality
 
 
 class Device(NamedTuple):
@@ -11,6 +12,7 @@ class Device(NamedTuple):
     module: int | None = None
     pci: str | None = None
     uuid: str | None = None
+    numa: int | None = None
 
 
 class Partition(NamedTuple):
@@ -27,7 +29,9 @@ class Layout:
         devices: Sequence[Device],
         partitions: Iterable[tuple[int | None, Iterable[str]]] = (),
         meshes: Iterable[tuple[Iterable[Iterable[str]], Iterable[int]]] = (),
+        groups: Iterable[tuple[Iterable[str], int]] = (),
     ) -> None:
+        """A group is its devices and the links between each two; 0 for a shared PCIe switch."""
         self.resource = resource
         self.devices = tuple(devices)
         self._bit = {device.id: 1 << position for position, device in enumerate(devices)}
@@ -36,6 +40,7 @@ class Layout:
             len(devices),
             (partition.mask for partition in self.partitions),
             (Mesh(tuple(map(self.mask, cells)), frozenset(sizes)) for cells, sizes in meshes),
+            self._locality(groups),
         )
 
     def mask(self, ids: Iterable[str]) -> int:
@@ -47,3 +52,19 @@ class Layout:
 
     def ids(self, mask: int) -> tuple[str, ...]:
         return tuple(self.devices[position].id for position in bits(mask))
+
+    def numa_nodes(self, mask: int) -> list[int]:
+        """The NUMA nodes of a set, or none if that of any device is unknown."""
+        known = [node for at in bits(mask) if (node := self.devices[at].numa) is not None]
+        return sorted(set(known)) if len(known) == mask.bit_count() else []
+
+    def _locality(self, groups: Iterable[tuple[Iterable[str], int]]) -> Locality:
+        numa_nodes: dict[int, int] = {}
+        for device in self.devices:
+            if device.numa is not None:
+                numa_nodes[device.numa] = numa_nodes.get(device.numa, 0) | self._bit[device.id]
+        weighted = [(mask, NUMA_WEIGHT) for mask in numa_nodes.values()]
+        weighted += [
+            (self.mask(ids), links * LINK_WEIGHT or SWITCH_WEIGHT) for ids, links in groups
+        ]
+        return Locality.of(len(self.devices), weighted)

@@ -25,6 +25,7 @@ from extender.runtime.loops import Transient
 log = logging.getLogger(__name__)
 
 DEVICES_VARIABLE = "FABRICFIT_DEVICES"
+NUMA_VARIABLE = "FABRICFIT_NUMA_NODES"
 _READ_DEADLINE = 2.0
 _ALLOCATE_DUE = 10.0  # If no Allocate follows a preference by then, the kubelet has died.
 _REPLY_IN_TRANSIT = 0.2
@@ -93,7 +94,10 @@ class Admission:
                 await self._prestart.prepare_early(pending.allocation, pending.devices)
         finally:
             self._lister.pause(_REPLY_IN_TRANSIT)
-        return replace(edits, variables={**edits.variables, DEVICES_VARIABLE: ",".join(ordered)})
+        variables = {**edits.variables, DEVICES_VARIABLE: ",".join(ordered)}
+        if numa_nodes := layout.numa_nodes(layout.mask(devices)):
+            variables[NUMA_VARIABLE] = ",".join(map(str, numa_nodes))
+        return replace(edits, variables=variables)
 
     async def _plan(
         self, request: ContainerRequest, previous: PendingAdmission | None

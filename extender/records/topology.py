@@ -29,6 +29,10 @@ class Device(Part):
     def _as_sysfs_spells_it(cls, pci: str) -> str:
         return normalise_pci(pci) or pci
 
+    def to_layout(self) -> layout.Device:
+        numa = None if self.numa is None or self.numa < 0 else self.numa  # sysfs says -1 for none.
+        return layout.Device(self.id, self.module, self.pci, self.uuid, numa)
+
 
 class Partition(Part):
     id: Whole | None = None
@@ -76,9 +80,10 @@ class Topology(Record):
     def to_layout(self) -> layout.Layout:
         return layout.Layout(
             self.resource,
-            [layout.Device(each.id, each.module, each.pci, each.uuid) for each in self.devices],
+            [device.to_layout() for device in self.devices],
             [(partition.id, partition.devices) for partition in self.partitions],
             [(mesh.cells, mesh.sizes) for mesh in self.meshes],
+            [(group.devices, group.links) for group in self.groups],
         )
 
 

@@ -38,7 +38,10 @@ def test_concurrent_pods_fill_a_board_with_exactly_their_assigned_sets(lab, kube
         sets = {name: runs_on_its_assignment(lab, name) for name in names}
         assert sorted(device for each in sets.values() for device in each) == list("01234567")
         for name, devices in sets.items():
-            assert lab.container(name).env == {"FABRICFIT_DEVICES": ",".join(devices)}
+            assert lab.container(name).env == {
+                "FABRICFIT_DEVICES": ",".join(devices),
+                "FABRICFIT_NUMA_NODES": ",".join(sorted({str(int(each) // 4) for each in devices})),
+            }
         assert status(lab) == {"version": 1}
         clear(lab, *names)  # They stay in the API, and in an older kubelet's List.
     assert node.kubelet.lists_during_allocate == 0
@@ -127,14 +130,14 @@ def test_a_withheld_chip_spares_its_pod_and_its_neighbours_and_returns_by_itself
     port = free_port()
     node = lab.start_node("hgx", flags=["--listen", f"127.0.0.1:{port}"])
     lab.start_fabricfit()
-    lab.create_pod("tenant", 1)
-    (chip,) = runs_on_its_assignment(lab, "tenant")
+    lab.create_pod("running", 1)
+    (chip,) = runs_on_its_assignment(lab, "running")
 
     lab.annotate_node("hgx", {"fabricfit.io/withhold": f"{chip}=bad fan"})
     lab.wait_event("hgx", "is withheld: bad fan", kind="Node")
     hold_true(lambda: all(node.kubelet.health().values()), "a pod's chip to stay healthy", 0.3)
-    assert lab.container("tenant").starts == 1
-    clear(lab, "tenant")
+    assert lab.container("running").starts == 1
+    clear(lab, "running")
     wait_for(lambda: not node.kubelet.health()[chip], "the idle chip to turn unhealthy")
     lab.create_pod("half", 4)
     assert chip not in runs_on_its_assignment(lab, "half")
@@ -159,7 +162,7 @@ def test_a_withheld_chip_spares_its_pod_and_its_neighbours_and_returns_by_itself
     lab.wait_event("hgx", "device 5 (0000:bb:00.0) is back in service", kind="Node")
     assert node.kubelet.registrations == 1
     admitted = [json.loads(line) for line in node.plugin.log().splitlines() if "admitted" in line]
-    assert [line["pod"] for line in admitted] == ["default/tenant", "default/half", "default/all"]
+    assert [line["pod"] for line in admitted] == ["default/running", "default/half", "default/all"]
 
 
 @pytest.mark.report(19)

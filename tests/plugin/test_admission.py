@@ -4,7 +4,7 @@ from asyncio import create_task, sleep
 import pytest
 
 from extender.core.holds import Hold, Restriction
-from extender.lab import container
+from extender.lab import container, h100
 from extender.plugin.allocator import Refused
 from extender.records.holds import write_holds_and_restrictions
 from tests.plugin.virtual import clock, virtual_time
@@ -271,7 +271,7 @@ async def test_an_allocate_with_no_preference_before_it_is_still_checked():
             with pytest.raises(Refused):
                 await world.agent.admission.allocate(ids)
         edits = await world.agent.admission.allocate("54")
-        assert edits.variables == {"FABRICFIT_DEVICES": "4,5"}
+        assert edits.variables["FABRICFIT_DEVICES"] == "4,5"
 
 
 @virtual_time
@@ -398,3 +398,18 @@ async def test_the_containers_of_an_unseen_pod_are_not_given_a_set_each(sizes):
         for name in ("one", "another"):
             world.bind(name, gpus=2)
             assert await world.admit(name) in PAIRS
+
+
+@pytest.mark.parametrize(
+    ("numa", "devices", "wanted"),
+    [("00001111", "45", "1"), ("33331111", "01234567", "1,3"), ([0, -1] * 4, "01", None)],
+)
+@virtual_time
+async def test_a_container_is_told_its_numa_nodes_if_all_are_known(numa, devices, wanted):
+    topology = h100()
+    for device, node in zip(topology["devices"], numa, strict=True):
+        device["numa"] = node
+    async with World(topology) as world:
+        world.bind("pod", devices)
+        edits = await world.agent.admission.allocate(devices)
+        assert edits.variables.get("FABRICFIT_NUMA_NODES") == wanted

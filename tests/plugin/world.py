@@ -203,7 +203,7 @@ class World:
             raise
         finally:
             self.lister.allocating = False
-        assert edits.variables == {"FABRICFIT_DEVICES": ",".join(sorted(ids))}
+        assert edits.variables["FABRICFIT_DEVICES"] == ",".join(sorted(ids))
         assert edits.device_nodes == [f"/dev/gpu{device}" for device in sorted(ids)]
 
     async def start(self, name):

@@ -65,25 +65,30 @@ class CostModel:
             - similar_end * (1 - max(0.0, outlook.reach - self._reach))
         )
 
-    def best_set(self, host: Host, outlook: Outlook, *, least_damage: bool) -> tuple[float, int]:
-        """The cost, never negative, and the set. The host must have one free."""
+    def best_set(
+        self, host: Host, outlook: Outlook, *, least_damage: bool
+    ) -> tuple[int, float, int]:
+        """The spread, the cost, never negative, and the set. The host must have one free."""
         options = _options(host.board, host.busy, self._size)
-        best = (float("inf"), 0)
+        spread, lowest, best = options[0].damage.spread, float("inf"), 0
         for mask, damage, cost, delaying in options:
             if least_damage and damage != options[0].damage:
                 break
             for weight, devices in delaying:
                 cost += weight * sum(map(mul, self._life, outlook.clear(devices)))
-            if cost < best[0]:
-                best = cost, mask
-        return best
+            if damage.spread < spread or (damage.spread == spread and cost < lowest):
+                spread, lowest, best = damage.spread, cost, mask
+        return spread, lowest, best
 
 
 @lru_cache(maxsize=1 << 14)
 def _options(board: Board, busy: int, size: int) -> tuple[Option, ...]:
     """The free sets from least damage to most, keeping one of those that are alike."""
     options: dict[object, Option] = {}
-    for damage, _, mask in board.choices(busy, size):
+    fewest_splits: dict[Damage, int] = {}
+    for damage, splits, _, _, mask in board.choices(busy, size):
+        if splits > fewest_splits.setdefault(damage, splits):
+            continue
         touched = [p for p in sorted(board.partitions) if p & mask and p & busy]
         around = [p for p in touched if size < p.bit_count() < board.width]
         sizes = [p.bit_count() for p in around]
@@ -92,7 +97,7 @@ def _options(board: Board, busy: int, size: int) -> tuple[Option, ...]:
             for p in around
         )
         broken = sum(
-            lost * _worth(board, each) for each, lost in damage if size < each < board.width
+            lost * _worth(board, each) for each, lost in damage.losses if size < each < board.width
         )
         option = Option(mask, damage, (_DELAYING_HALF + _BREAKING_HALF) * broken, delaying)
         options.setdefault(option[1:], option)

@@ -5,6 +5,7 @@ docs/placement.md explains the rules.
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
+from math import inf
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -85,7 +86,7 @@ class Placer:
     def _weigh(
         self, fleet: Fleet, workload: Workload, now: float, tightest: list[Host], others: list[Host]
     ) -> HostSet:
-        """The cheapest set on these used hosts, of which the tightest offer the least damage."""
+        """The cheapest of the closest sets on these used hosts. The tightest offer least damage."""
         if (running := self._sampler.step(fleet, now)) is not None:
             self._lifetimes.count_running(running)
         candidates = [(host, self._outlook(host, now)) for host in tightest]
@@ -100,13 +101,13 @@ class Placer:
 
         model = CostModel(workload, self._lifetimes.curve(workload, 0.0), now)
         priced = [(model.node_cost(*each), *each) for each in candidates]
-        lowest, best = float("inf"), HostSet(tightest[0], 0)
+        lowest, best = (inf, inf), HostSet(tightest[0], 0)
         for node_cost, host, outlook in sorted(priced, key=itemgetter(0)):
-            if node_cost >= lowest:
+            if (0, node_cost) >= lowest:
                 break
-            set_cost, mask = model.best_set(host, outlook, least_damage=least_damage)
-            if node_cost + set_cost < lowest:
-                lowest, best = node_cost + set_cost, HostSet(host, mask)
+            spread, set_cost, mask = model.best_set(host, outlook, least_damage=least_damage)
+            if (spread, node_cost + set_cost) < lowest:
+                lowest, best = (spread, node_cost + set_cost), HostSet(host, mask)
         return best
 
     def _outlook(self, host: Host, now: float) -> Outlook:
