@@ -31,7 +31,7 @@ def fleet_of(*hosts):
     return fleet
 
 
-def seat(fleet, spot, job, now):
+def occupy(fleet, spot, job, now):
     spot.host.busy |= spot.mask
     spot.host.occupants = [*spot.host.occupants, Occupant(spot.mask, job, now)]
     fleet.put(spot.host)
@@ -55,7 +55,7 @@ def test_small_pods_fill_a_pair_then_a_half_then_a_node():
     fleet, placer, taken = fleet_of(host("a"), host("b")), Placer(), []
     for turn in range(9):
         spot = placer.place(fleet, Workload(1), turn * HOUR)
-        seat(fleet, spot, Workload(1), turn * HOUR)
+        occupy(fleet, spot, Workload(1), turn * HOUR)
         taken.append((spot.host.name, spot.mask))
     assert taken == [*(("a", 1 << device) for device in range(8)), ("b", 1)]
 
@@ -100,7 +100,7 @@ def test_a_shuffled_burst_that_needs_n_boards_lands_on_n_boards(knows, visible, 
             fleet.waiting = Counter(sizes[turn : turn + visible])
             spot = placer.place(fleet, job, NOW + turn * gap)
             assert spot, f"pod {turn} of {sizes} found no set"
-            seat(fleet, spot, job, NOW + turn * gap)
+            occupy(fleet, spot, job, NOW + turn * gap)
 
 
 def test_after_a_restart_ages_alone_keep_a_pod_off_the_node_that_may_soon_empty():
@@ -199,7 +199,7 @@ def test_on_any_mix_of_boards_it_finds_a_free_valid_set_whenever_there_is_one(da
             assert (spot.host.name, spot.mask) in free
             assert grades[spot.host.name] == TOP_GRADE
             assert all(0 <= grade <= TOP_GRADE for grade in grades.values())
-            seat(fleet, spot, job, now)
+            occupy(fleet, spot, job, now)
 
 
 def crowded(nodes):
@@ -226,3 +226,20 @@ def test_the_order_of_the_allowed_names_changes_nothing():
     for few in (names[:9], names):
         spots = {where(Placer(), crowded(60), Workload(2), order) for order in (few, few[::-1])}
         assert len(spots) == 1
+
+
+@pytest.mark.report(60)
+@pytest.mark.parametrize("trays", [3, 40])
+def test_a_lone_pod_spares_an_idle_rack_while_a_node_of_another_board_can_take_it(trays):
+    tray = board_topology("gb200").to_layout().board
+    rack = [host(f"tray-{n}", domain="rack", board=tray) for n in range(trays)]
+    fleet = fleet_of(*rack, host("hgx"))
+    assert where(Placer(), fleet, Workload(1)) == "hgx"
+    grades = Placer().grade(fleet, Workload(1), NOW, set(fleet.hosts))
+    assert TOP_GRADE == grades["hgx"] > grades["tray-0"]
+    assert where(Placer(), fleet, Workload(3)).startswith("tray")
+
+    wide = board_topology("hgx-a100-16gpu").to_layout().board
+    half_full = host("half-full", pod(0xFF), board=wide)
+    assert where(Placer(), fleet_of(*rack, half_full), Workload(1)) == "half-full"
+    assert where(Placer(), fleet_of(rack[0], host("hgx")), Workload(1)) == "tray-0"

@@ -43,14 +43,17 @@ class Placer:
     ) -> HostSet | None:
         """The best set on the allowed nodes; None only if none of them has a free set."""
         tiers = fleet.index(workload.size, allowed)
+        idle: Host | None = None
         for position, (tier, hosts) in enumerate(tiers):
             if tier.idle:
-                if host := _idle_host(fleet, hosts, allowed):
-                    return HostSet(host, host.board.choices(0, workload.size)[0].mask)
+                found = filter(None, (idle, _idle_host(fleet, hosts, allowed)))
+                idle = min(found, key=lambda host: _idle_peers(fleet, host), default=None)
+                if idle and not _idle_peers(fleet, idle):
+                    break
             elif any(_among(hosts, allowed)):
                 used = [hosts for tier, hosts in tiers[position:] if not tier.idle]
                 return self._weigh(fleet, workload, now, *_shortlist(used, allowed))
-        return None
+        return idle and HostSet(idle, idle.board.choices(0, workload.size)[0].mask)
 
     def grade(
         self, fleet: Fleet, workload: Workload, now: float, allowed: Collection[str]
@@ -60,13 +63,14 @@ class Placer:
         if best is None:
             return {}
         grades: dict[str, int] = {}
-        idle: dict[tuple[Tier, int], list[str]] = {}
+        idle: dict[tuple[int, Tier, int], list[str]] = {}
         next_grade = TOP_GRADE - 1
         for tier, hosts in fleet.index(workload.size, allowed):
             names = [name for name in hosts if name in allowed]
             if tier.idle:
                 for name in names:
-                    idle.setdefault((tier, fleet.spare(hosts[name].domain)), []).append(name)
+                    spare = fleet.spare(hosts[name].domain)
+                    idle.setdefault((spare if spare > 1 else 0, tier, spare), []).append(name)
             elif names:
                 grades.update(dict.fromkeys(names, next_grade))
                 next_grade = max(_LOWEST_USED_GRADE, next_grade - 1)
@@ -153,6 +157,11 @@ def _idle_host(
         return min(offered, key=lambda host: fleet.spare(host.domain), default=None)
     name = next(filter(hosts.__contains__, _among(fleet.idle_names(), allowed)), None)
     return None if name is None else hosts[name]
+
+
+def _idle_peers(fleet: Fleet, host: Host) -> int:
+    """The other idle hosts of its NVLink domain. Opening it shrinks the gang that fits there."""
+    return max(0, fleet.spare(host.domain) - 1)
 
 
 def _burst_waits(fleet: Fleet, workload: Workload) -> bool:
