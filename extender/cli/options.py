@@ -49,6 +49,11 @@ def with_api(credentials: Credentials, work: Callable[[Api], Awaitable[T]]) -> T
     return asyncio.run(session())
 
 
+def name_context(credentials: Credentials) -> None:
+    """Say which cluster a command is about to change, on standard error to keep JSON clean."""
+    print(printable(f"Using {credentials.target}."), file=sys.stderr, flush=True)
+
+
 def print_json(value: object) -> None:
     """Dataclasses and enums are welcome, and so are keys that are numbers."""
     options = orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS

@@ -20,3 +20,10 @@ class ApiError(Transient):
     def is_about_the_object(self) -> bool:
         """Whether this one object is refused, as invalid or by admission, so retries are futile."""
         return self.status in (400, 413, 422) or (self.status == 403 and "denied" in self.message)
+
+
+class PageTooLarge(ApiError):
+    """We stopped reading a page of a list, to spare memory. Ask for fewer objects."""
+
+    def __init__(self) -> None:
+        super().__init__(0, "a page of the list is too large")

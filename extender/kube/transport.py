@@ -3,21 +3,22 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Mapping
 from typing import Protocol
 
 import aiohttp
 import orjson
 
 from extender.kube.credentials import Credentials
-from extender.kube.errors import ApiError
+from extender.kube.errors import ApiError, PageTooLarge
 from extender.records.base import Json
 from extender.runtime.errors import UserError, clipped
 
 Params = Mapping[str, str]
 
-_TOKEN_CHECK = 30.0
+LARGEST_PAGE = 4 << 20  # In bytes. Decoding a page takes about ten times as much.
+
+_FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
 
@@ -28,7 +29,10 @@ class Transport(Protocol):
     async def request(
         self, method: str, path: str, *, params: Params, body: Json | None, timeout: float
     ) -> Json:
-        """One call. The body of a PATCH is a JSON merge patch."""
+        """One call. The body of a PATCH is a JSON merge patch.
+
+        A list whose `limit` is above 1 may fail with PageTooLarge.
+        """
 
     def stream(self, path: str, *, params: Params, silence: float) -> AsyncGenerator[Json, None]:
         """The events of a watch, which fails if nothing at all arrives for `silence` seconds."""
@@ -37,8 +41,8 @@ class Transport(Protocol):
 class HttpTransport:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._headers: dict[str, str] = {}
-        self._checked_at = self._reloaded_at = -math.inf
+        self._reloaded_at = -math.inf
+        self._reload_failure = ""
         self._renewal = asyncio.Lock()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=60),
@@ -54,47 +58,52 @@ class HttpTransport:
         self, method: str, path: str, *, params: Params, body: Json | None, timeout: float
     ) -> Json:
         limits = aiohttp.ClientTimeout(total=timeout)
-        async with self._call(method, path, params, body, limits) as response:
-            reply: Json = orjson.loads(await response.read())
-            return reply
+        try:
+            async with await self._open(method, path, params, body, limits) as response:
+                can_shrink = int(params.get("limit", 0)) > 1
+                reply: Json = orjson.loads(
+                    await (_page(response) if can_shrink else response.read())
+                )
+                return reply
+        except _FAILURES as error:
+            raise await self._no_answer(error) from error
 
     async def stream(
         self, path: str, *, params: Params, silence: float
     ) -> AsyncGenerator[Json, None]:
         limits = aiohttp.ClientTimeout(connect=silence, sock_read=silence)
-        async with self._call("GET", path, params, None, limits) as response:
-            unfinished = b""
-            async for chunk in response.content.iter_any():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                for line in filter(None, lines):
-                    yield orjson.loads(line)
-                await asyncio.sleep(0)  # A backlog of events must not hold up requests.
+        try:
+            async with await self._open("GET", path, params, None, limits) as response:
+                unfinished = b""
+                while chunk := await response.content.readany():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in filter(None, lines):
+                        yield orjson.loads(line)
+                    await asyncio.sleep(0)  # A backlog of events must not hold up requests.
+        except _FAILURES as error:
+            raise await self._no_answer(error) from error
 
-    @asynccontextmanager
-    async def _call(
+    async def _open(
         self,
         method: str,
         path: str,
         params: Params,
         body: Json | None,
         limits: aiohttp.ClientTimeout,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
+    ) -> aiohttp.ClientResponse:
+        """A response of success, whose body is yet to be read."""
+        response = await self._send(method, path, params, body, limits)
+        if response.status == 401:
+            response.release()
+            await self._reload()
             response = await self._send(method, path, params, body, limits)
-            if response.status == 401:
-                response.release()
-                await self._reload()
-                response = await self._send(method, path, params, body, limits)
-            async with response:
-                if response.status >= 300:
-                    raise ApiError(response.status, _complaint(await response.read()))
-                yield response
-        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
-            if isinstance(error, aiohttp.ClientSSLError):  # The cluster may have a new CA.
-                await self._reload()
-            cause = str(error) or "timed out"
-            server = self._credentials.server
-            raise ApiError(0, f"no answer from the API server at {server}: {cause}") from error
+        if response.status < 300:
+            return response
+        async with response:
+            complaint = _complaint(await response.read())
+        if response.status == 401 and self._reload_failure:
+            complaint += f", and {self._reload_failure}"
+        raise ApiError(response.status, complaint)
 
     async def _send(
         self,
@@ -104,34 +113,59 @@ class HttpTransport:
         body: Json | None,
         limits: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {**await self._authorisation(), "Content-Type": kind}
         credentials = self._credentials
+        if time.time() >= credentials.expires:
+            await self._renew()
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         return await self._session.request(
             method,
             credentials.server + path,
             params=params,
             data=None if body is None else orjson.dumps(body),
-            headers=headers,
+            headers=[*credentials.headers, ("Content-Type", kind)],
             ssl=credentials.tls,
             server_hostname=credentials.server_name,
             proxy=credentials.proxy,
             timeout=limits,
         )
 
-    async def _authorisation(self) -> dict[str, str]:
+    async def _renew(self) -> None:
         async with self._renewal:
-            if time.monotonic() - self._checked_at > _TOKEN_CHECK:
-                self._headers = await asyncio.to_thread(self._credentials.headers)
-                self._checked_at = time.monotonic()
-        return self._headers
+            try:
+                if time.time() >= self._credentials.expires:
+                    await asyncio.to_thread(self._credentials.renew)
+            except UserError as error:
+                raise ApiError(0, str(error)) from error
 
     async def _reload(self) -> None:
         async with self._renewal:
             if time.monotonic() - self._reloaded_at > _RELOAD_SPACING:
-                with suppress(UserError):  # Caught in mid-rotation; the next failure tries again.
+                try:
                     await asyncio.to_thread(self._credentials.reload)
-                self._reloaded_at, self._checked_at = time.monotonic(), -math.inf
+                    self._reload_failure = ""
+                except UserError as error:  # Perhaps in mid-rotation; the next failure tries again.
+                    self._reload_failure = str(error)
+                self._reloaded_at = time.monotonic()
+
+    async def _no_answer(self, error: Exception) -> ApiError:
+        if isinstance(error, aiohttp.ClientSSLError):  # The cluster may have a new CA.
+            await self._reload()
+        server, proxy = self._credentials.server, self._credentials.proxy
+        cause = str(error) or "timed out"
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+            cause = f"the proxy answered {error.status} {error.message}"
+        route = f" through the proxy {proxy.origin()}" if proxy else ""
+        return ApiError(0, f"no answer from the API server at {server}{route}: {cause}")
+
+
+async def _page(response: aiohttp.ClientResponse) -> bytearray:
+    content = bytearray()
+    while chunk := await response.content.readany():
+        content += chunk
+        if len(content) > LARGEST_PAGE:
+            response.close()
+            raise PageTooLarge
+    return content
 
 
 def _complaint(body: bytes) -> str:

@@ -22,9 +22,9 @@ def suggestion(word: str, known: list[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(known)}"
 
 
-def describe(error: ValidationError) -> str:
-    """Pydantic's findings in one line, each with its place and the offending value."""
-    findings = [_finding(dict(detail)) for detail in error.errors()[:_SHOWN]]
+def describe(error: ValidationError, *, values: bool = True) -> str:
+    """Pydantic's findings in one line, each with its place and, unless secret, the bad value."""
+    findings = [_finding(dict(detail)) for detail in error.errors(include_input=values)[:_SHOWN]]
     if error.error_count() > _SHOWN:
         findings.append(f"and {error.error_count() - _SHOWN} more")
     return "; ".join(findings)
@@ -33,6 +33,7 @@ def describe(error: ValidationError) -> str:
 def _finding(detail: dict[str, Any]) -> str:
     place = clipped(".".join(map(str, detail["loc"])))
     message = clipped(detail["msg"].removeprefix("Value error, "), 240)
-    if detail["type"] != "value_error" and place and not isinstance(detail["input"], dict | list):
+    is_scalar = "input" in detail and not isinstance(detail["input"], dict | list)
+    if detail["type"] != "value_error" and place and is_scalar:
         message += f", not {clipped(repr(detail['input']))}"
     return f"{place}: {message}" if place else message
