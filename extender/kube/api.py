@@ -4,9 +4,11 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
+import orjson
+
 from extender.kube.credentials import Credentials
-from extender.kube.errors import ApiError
-from extender.kube.transport import HttpTransport, Params, Transport
+from extender.kube.errors import ApiError, PageTooLarge
+from extender.kube.transport import LARGEST_PAGE, HttpTransport, Params, Transport
 from extender.records.base import Json
 
 NODES = "/api/v1/nodes"
@@ -50,16 +52,26 @@ class Api:
             raise
 
     async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
-        """A consistent list, page by page."""
-        query = {**(params or {}), "limit": str(_PAGE)}
+        """A consistent list, in pages that are bounded in bytes however large the objects are.
+
+        The API server limits a page only by count, so the count follows the objects' size.
+        """
+        query, limit = dict(params or {}), _PAGE
         while True:
-            page = await self.transport.request(
-                "GET", path, params=query, body=None, timeout=_LIST_TIMEOUT
-            )
+            sized = {**query, "limit": str(limit)}
+            try:
+                page = await self.transport.request(
+                    "GET", path, params=sized, body=None, timeout=_LIST_TIMEOUT
+                )
+            except PageTooLarge:
+                limit = max(1, limit // 8)
+                continue
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
-            query = {**query, "continue": token}
+            query["continue"] = token
+            if limit < _PAGE and len(orjson.dumps(page)) < LARGEST_PAGE / 3:
+                limit = min(2 * limit, _PAGE)
 
     async def items(self, path: str, params: Params | None = None) -> AsyncIterator[Json]:
         async for page in self.pages(path, params):
