@@ -53,7 +53,7 @@ class Placer:
             elif any(_among(hosts, allowed)):
                 used = [hosts for tier, hosts in tiers[position:] if not tier.idle]
                 return self._weigh(fleet, workload, now, *_shortlist(used, allowed))
-        return idle and HostSet(idle, idle.board.choices(0, workload.size)[0].mask)
+        return HostSet(idle, idle.board.choices(0, workload.size)[0].mask) if idle else None
 
     def grade(
         self, fleet: Fleet, workload: Workload, now: float, allowed: Collection[str]
