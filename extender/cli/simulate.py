@@ -1,11 +1,13 @@
 """`fabricfit simulate`: replay a trace under several placement policies and compare them."""
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from importlib.metadata import version
+from itertools import product
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, NamedTuple, TextIO
 
 import typer
 from pydantic import ValidationError
@@ -16,42 +18,57 @@ from rich.table import Column, Table
 
 from extender.cli import options
 from extender.core.node import Node
+from extender.core.words import counted
 from extender.kube.api import NODES, Api
 from extender.kube.credentials import Credentials
-from extender.records.base import BadRecord
-from extender.records.boards import board_topology
 from extender.records.nodes import read_node
-from extender.records.topology import Topology
 from extender.runtime.errors import UserError, describe, suggestion
-from extender.runtime.files import read_mapping
 from extender.simulate import shape, synthetic
-from extender.simulate.cells import DateStyle
-from extender.simulate.comparison import Comparison
+from extender.simulate.comparison import Comparison, FleetResult, Setup
+from extender.simulate.conclusion import conclude
 from extender.simulate.formats import read_trace
+from extender.simulate.formats.cells import DateStyle
+from extender.simulate.formats.layouts import FIELDS
 from extender.simulate.peers import DEFAULT_POLICY, POLICIES
 from extender.simulate.placements import write_placements
-from extender.simulate.replay import Intervention, Outcome, Replay
+from extender.simulate.replay import Replay
 from extender.simulate.report import render
 from extender.simulate.room import Way, interventions
 from extender.simulate.room_makers import Terms
-from extender.simulate.score import Score, score
+from extender.simulate.score import score
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Trace
 
 _DEFAULT_BOARD = "hgx-h100"
-_MOST_NODES = 100_000
 
 
 def simulate(
+    invocation: typer.Context,
     trace: Annotated[
-        Path, typer.Argument(help=f"A CSV trace, or '{synthetic.NAME}' for a built-in workload.")
+        Path,
+        typer.Argument(
+            help="Jobs as CSV, or from sacct -P or kubectl get pods -o json. '-' reads standard "
+            f"input, and '{synthetic.NAME}' is a built-in workload."
+        ),
     ],
     board: Annotated[
         str | None,
         typer.Option(help="A board's name or a topology file.", show_default=_DEFAULT_BOARD),
     ] = None,
     nodes: Annotated[
-        int | None, typer.Option(min=1, max=_MOST_NODES, help="How many nodes of that board.")
+        list[str] | None,
+        typer.Option(
+            metavar="N",
+            help="How many nodes of that board. To compare fleets, repeat it or give 20,24,28, "
+            "20-28, or 20-28:4 for every fourth.",
+        ),
+    ] = None,
+    racks: Annotated[
+        int | None, typer.Option(min=1, help="Spread the nodes over this many NVLink domains.")
+    ] = None,
+    nodes_per_rack: Annotated[
+        int | None,
+        typer.Option(min=1, help="Fill racks of this size instead.", show_default="18 for gb200"),
     ] = None,
     cluster: Annotated[
         bool, typer.Option("--cluster", help="Use the shape of the live cluster instead.")
@@ -84,6 +101,20 @@ def simulate(
         bool, typer.Option("--all-movable", help="Let defragmentation move every job.")
     ] = False,
     namespace: options.Namespace = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FIELD=HEADER",
+            help=f"Read a field from this column, or from none; repeatable: {', '.join(FIELDS)}.",
+        ),
+    ] = None,
+    gpu_model: Annotated[
+        str | None, typer.Option(help="Replay only the jobs that ran on this model of GPU.")
+    ] = None,
+    round_up: Annotated[
+        bool,
+        typer.Option("--round-up", help="Give a pod that no set fits the next larger size of set."),
+    ] = False,
     dates: Annotated[DateStyle | None, typer.Option(help="How to read ambiguous times.")] = None,
     seed: Annotated[int, typer.Option(help="Varies the built-in workload.")] = 0,
     placements: Annotated[
@@ -99,36 +130,56 @@ def simulate(
     ways, terms = list(dict.fromkeys(make_room or ())), _terms(room or [], make_room or [])
     _check_outputs(trace, [path for path in (placements, report) if path])
     if cluster or kubeconfig or context or resource:
-        if board or nodes:
+        if board or nodes or racks or nodes_per_rack:
             raise UserError("give either --board and --nodes, or the cluster's options, not both")
         found = options.with_api(Credentials(kubeconfig, context), _list_nodes)
-        machines = shape.like_cluster(found, resource)
+        board, fleets = "as in the cluster", [shape.like_cluster(found, resource)]
     else:
-        machines = _identical_machines(board or _DEFAULT_BOARD, nodes)
-    workload = _workload(trace, machines, namespace, dates, seed)
+        board = board or _DEFAULT_BOARD
+        fleets = shape.fleets(board, nodes or [], racks, nodes_per_rack)
+    if placements and len(fleets) > 1:
+        raise UserError("--placements records one replay; give --nodes one number")
+    if not (room_in_smallest := shape.room(fleets[0])):
+        raise UserError("no node offers a valid set; check the topology and the withheld devices")
+
+    if str(trace) == synthetic.NAME:
+        if column or gpu_model:
+            raise UserError("--column and --gpu-model are for a file; name one, or leave them out")
+        gpus = sum(machine.gpus for machine in fleets[len(fleets) // 2])
+        workload = synthetic.synthetic_trace(gpus, room_in_smallest.keys(), seed)
+    else:
+        workload = read_trace(trace, dates, column or (), gpu_model)
+    workload = _fitted(workload, room_in_smallest, namespace, round_up=round_up)
     if declare_durations:
         workload = workload.declared()
     if all_movable:
         workload = workload.all_movable()
     _check_ways(ways, workload)
 
-    replays = {name: partial(_replay, machines, workload, name, ()) for name in policies}
-    tallies: dict[str, Counter[str]] = {}
+    trials = [_Trial(name, [], terms) for name in policies]
     if ways:
-        name = "+".join([policies[0], *ways])
-        makers = interventions(ways, workload, terms, tallies.setdefault(name, Counter()))
-        replays = {name: partial(_replay, machines, workload, policies[0], makers), **replays}
-    scores: dict[str, Score] = {}
-    for name, outcome in _play(workload, replays):
-        scores[name] = score(outcome, machines)
-        if placements and len(scores) == 1:
-            with _writing(placements) as file:
-                write_placements(file, outcome.runs, machines)
-    comparison = Comparison(workload, machines, scores, tallies)
+        trials.insert(0, _Trial(policies[0], ways, terms))
+    results = _play(workload, fleets, trials, placements)
+    setup = Setup(version("fabricfit"), board, seed, _command_line(invocation))
+    comparison = Comparison(workload, results, setup)
     _print(comparison, output)
     if report:
         with _writing(report) as file:
             file.write(render(comparison))
+
+
+class _Trial(NamedTuple):
+    policy: str
+    ways: list[Way]
+    terms: Terms
+
+    @property
+    def name(self) -> str:
+        return "+".join([self.policy, *self.ways])
+
+    def replay(self, machines: list[Machine], trace: Trace, tally: Counter[str]) -> Replay:
+        makers = interventions(self.ways, trace, self.terms, tally)
+        return Replay(machines, POLICIES[self.policy](trace), makers)
 
 
 def _policies(given: list[str]) -> list[str]:
@@ -154,32 +205,15 @@ async def _list_nodes(api: Api) -> list[Node]:
     return [read_node(item) async for item in api.items(NODES)]
 
 
-def _identical_machines(board: str, nodes: int | None) -> list[Machine]:
-    if nodes is None:
-        raise UserError("say how large the fleet is with --nodes, or copy yours with --cluster")
-    path = Path(board)
-    if not (path.suffix or path.is_file()):
-        return shape.identical(board_topology(board.lower()).to_layout(), nodes)
-    try:
-        return shape.identical(Topology.from_document(read_mapping(path)).to_layout(), nodes)
-    except BadRecord as error:
-        raise UserError(f"{path}: {error}") from error
-
-
-def _workload(
-    path: Path, machines: list[Machine], namespace: str | None, dates: DateStyle | None, seed: int
-) -> Trace:
-    sizes = shape.sizes_offered(machines)
-    if not sizes:
-        raise UserError("no node offers a valid set; check the topology and the withheld devices")
-    if str(path) == synthetic.NAME:
-        trace = synthetic.synthetic_trace(sum(machine.gpus for machine in machines), sizes, seed)
-    else:
-        trace = read_trace(path, dates)
-    trace = (trace.of_tenant(namespace) if namespace else trace).fitting(sizes)
+def _fitted(trace: Trace, room: Counter[int], namespace: str | None, *, round_up: bool) -> Trace:
+    """The jobs that every fleet can run, given the room in the smallest."""
+    trace = (trace.of_tenant(namespace) if namespace else trace).as_gangs(max(room))
+    trace = (trace.rounded_up(room) if round_up else trace).fitting(room).within(room)
+    trace = trace.without(lambda task: "on several nodes" if task.pods > 1 else None)
     if not trace.tasks:
-        reasons = "; ".join(f"{reason}: {jobs:,}" for reason, jobs in trace.left_out.items())
-        raise UserError(f"{path} has no job to replay ({reasons or 'no rows under the header'})")
+        reasons = "; ".join(f"{why}: {amount}" for why, amount in trace.left_out.largest_first())
+        problem = f"{trace.name} has no job to replay ({reasons or 'no rows under the header'})."
+        raise UserError(options.printable(" ".join([problem, *trace.notes])))
     return trace
 
 
@@ -202,25 +236,40 @@ def _check_ways(ways: list[Way], trace: Trace) -> None:
         raise UserError(f"{trace.name} has no job that outranks another; add a priority column")
 
 
-def _replay(
-    machines: Sequence[Machine], trace: Trace, policy: str, makers: Sequence[Intervention]
-) -> Replay:
-    return Replay(machines, POLICIES[policy](trace), makers)
-
-
 def _play(
-    trace: Trace, replays: Mapping[str, Callable[[], Replay]]
-) -> Iterator[tuple[str, Outcome]]:
+    trace: Trace, fleets: list[list[Machine]], trials: list[_Trial], placements: Path | None
+) -> list[FleetResult]:
+    results = [FleetResult(machines) for machines in fleets]
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("", total=len(trace.tasks))
-        for position, name in enumerate(replays, 1):
-            step = f"Replaying {name} ({position} of {len(replays)})"
+        for position, (result, trial) in enumerate(product(results, trials), 1):
+            step = (
+                f"Replaying {trial.name} on {counted(result.nodes, 'node')} "
+                f"({position} of {len(results) * len(trials)})"
+            )
             progress.reset(bar, description=step)
             if not console.is_terminal:
                 console.print(step)
-            replay = replays[name]()
-            yield name, replay.play(trace.tasks, lambda done: progress.update(bar, completed=done))
+            tally = result.tallies.setdefault(trial.name, Counter())
+            replay = trial.replay(result.machines, trace, tally)
+            outcome = replay.play(trace.tasks, lambda done: progress.update(bar, completed=done))
+            result.scores[trial.name] = score(outcome, result.machines)
+            if placements and position == 1:
+                with _writing(placements) as file:
+                    write_placements(file, outcome.runs, result.machines)
+            del replay, outcome  # Or a long trace's runs would be held twice.
+    return results
+
+
+def _command_line(invocation: typer.Context) -> str:
+    words = ["fabricfit", "simulate", str(invocation.params["trace"])]
+    for option in invocation.command.params:
+        value, flag = invocation.params[option.name or ""], option.opts[0]
+        if flag.startswith("-") and value and value != option.default:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
+    return options.printable(shlex.join(words))
 
 
 @contextmanager
@@ -233,12 +282,17 @@ def _writing(path: Path) -> Iterator[TextIO]:
 
 
 def _print(comparison: Comparison, output: options.Format) -> None:
+    conclusion = conclude(comparison)
     if output is options.Format.JSON:
-        options.print_json(comparison.as_json())
+        options.print_json({"conclusion": conclusion._asdict(), **comparison.as_json()})
         return
-    header, *rows = comparison.table()
-    figures = (Column(title, justify="right") for title in header[1:])
-    table = Table(Column(header[0], no_wrap=True), *figures, box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in rows:
-        table.add_row(*row)
-    options.show(options.plain(comparison.headline(), "bold"), table, *comparison.notes())
+    answer, *details = conclusion.sentences
+    options.show(options.plain(answer, "bold"), *details, "", options.plain(comparison.headline()))
+    for title, (header, *rows) in comparison.tables():
+        figures = (Column(each, justify="right", overflow="fold") for each in header[1:])
+        first = Column(header[0], no_wrap=True)
+        table = Table(first, *figures, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for row in rows:
+            table.add_row(*row)
+        options.show("", options.plain(title, "bold"), table)
+    options.show("", *map(options.plain, comparison.notes()))

@@ -1,13 +1,13 @@
 """Other schedulers' placement rules, restated for whole GPUs and partition tables."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from random import Random
 
 from extender.core.board import Board, bits, union
-from extender.core.fleet import Fleet
+from extender.core.fleet import Fleet, Host
 from extender.core.placement.placer import HostSet, Placer
 from extender.core.pod import Workload
 from extender.simulate.replay import Policy
@@ -16,29 +16,85 @@ from extender.simulate.trace import Trace
 Rank = tuple[float, ...]
 
 
-class Stock:
+class Peer(ABC):
+    """A rule for one pod, with the rule for gangs that all the peers share."""
+
+    @abstractmethod
+    def choose(self, hosts: Iterable[Host], size: int) -> HostSet | None:
+        """Where among these hosts a pod goes; None only if it fits on none."""
+
+    @abstractmethod
+    def room(self, board: Board, busy: int, size: int) -> int:
+        """How many pods of this size the rule would put on a node, one after another."""
+
+    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
+        return self.choose(fleet.hosts.values(), workload.size)
+
+    def place_gang(
+        self, fleet: Fleet, workload: Workload, pods: int, now: float
+    ) -> list[HostSet] | None:
+        """A set for every pod, or None. `best_fit` picks the domains, and `choose` the nodes."""
+        size = workload.size
+        hosts: defaultdict[str | None, list[Host]] = defaultdict(list)
+        room: Counter[str | None] = Counter()
+        for host in fleet.hosts.values():
+            if fitting := self.room(host.board, host.busy, size):
+                hosts[host.domain].append(host)
+                room[host.domain] += fitting
+        if room.total() < pods:
+            return None
+        sets = []
+        for domain, share in best_fit(room, pods).items():
+            copies = [Host(host.name, host.board, host.busy) for host in hosts[domain]]
+            for _ in range(share):
+                chosen = self.choose(copies, size)
+                assert chosen, "room() counts only the pods that choose() can place"
+                chosen.host.busy |= chosen.mask
+                sets.append(HostSet(fleet.hosts[chosen.host.name], chosen.mask))
+        return sets
+
+    def learn(self, workload: Workload, lifetime: float) -> None:  # noqa: B027
+        """It has no use for lifetimes."""
+
+
+def best_fit(room: Mapping[str | None, int], pods: int) -> dict[str | None, int]:
+    """How many pods go to each domain, by the rule that Kueue calls BestFit.
+
+    The roomiest domains are filled until one can hold all the rest, and the rest go to the
+    tightest that can. That takes the fewest domains. Nodes in no domain come last.
+    """
+    domains = {domain: spare for domain, spare in room.items() if domain is not None}
+    shares: dict[str | None, int] = {}
+    while pods and domains:
+        enough = [domain for domain, spare in domains.items() if spare >= pods]
+        spare_in = domains.__getitem__
+        domain = min(enough, key=spare_in) if enough else max(domains, key=spare_in)
+        shares[domain] = min(pods, domains.pop(domain))
+        pods -= shares[domain]
+    return shares | {None: pods} if pods else shares
+
+
+class Stock(Peer):
     """kube-scheduler spreads pods by count, and the kubelet takes any free devices."""
 
     def __init__(self) -> None:
         self._random = Random(0)
 
-    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
-        roomy = [
-            h for h in fleet.hosts.values() if h.board.width - h.busy.bit_count() >= workload.size
-        ]
+    def choose(self, hosts: Iterable[Host], size: int) -> HostSet | None:
+        roomy = [host for host in hosts if host.board.width - host.busy.bit_count() >= size]
         if not roomy:
             return None
         shares = [host.busy.bit_count() / host.board.width for host in roomy]
         least = min(shares)
         host = self._random.choice([h for h, s in zip(roomy, shares, strict=True) if s == least])
         free = [1 << position for position in bits(host.board.everything & ~host.busy)]
-        return HostSet(host, union(self._random.sample(free, workload.size)))
+        return HostSet(host, union(self._random.sample(free, size)))
 
-    def learn(self, workload: Workload, lifetime: float) -> None:
-        """It has no use for lifetimes."""
+    def room(self, board: Board, busy: int, size: int) -> int:
+        return (board.width - busy.bit_count()) // size
 
 
-class ShapeRule(ABC):
+class ShapeRule(Peer):
     """A rule that looks only at which devices are free. The first of equal nodes wins."""
 
     def __init__(self) -> None:
@@ -49,17 +105,26 @@ class ShapeRule(ABC):
         """The node's rank, lowest best, and which of these free sets the pod would get."""
 
     def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
-        if not fleet.fits(workload.size):
-            return None
+        return super().place(fleet, workload, now) if fleet.fits(workload.size) else None
+
+    def place_gang(
+        self, fleet: Fleet, workload: Workload, pods: int, now: float
+    ) -> list[HostSet] | None:
+        return super().place_gang(fleet, workload, pods, now) if fleet.fits(workload.size) else None
+
+    def choose(self, hosts: Iterable[Host], size: int) -> HostSet | None:
         best, lowest = None, None
-        for host in fleet.hosts.values():
-            offer = self._offer(host.board, host.busy, workload.size)
+        for host in hosts:
+            offer = self._offer(host.board, host.busy, size)
             if offer and (lowest is None or offer[0] < lowest):
                 best, lowest = HostSet(host, offer[1]), offer[0]
         return best
 
-    def learn(self, workload: Workload, lifetime: float) -> None:  # noqa: B027
-        """It has no use for lifetimes."""
+    def room(self, board: Board, busy: int, size: int) -> int:
+        pods = 0
+        while offer := self._offer(board, busy, size):
+            pods, busy = pods + 1, busy | offer[1]
+        return pods
 
     def _best_offer(self, board: Board, busy: int, size: int) -> tuple[Rank, int] | None:
         masks = sorted(choice.mask for choice in board.choices(busy, size))
@@ -121,7 +186,7 @@ POLICIES: dict[str, Callable[[Trace], Policy]] = {
     DEFAULT_POLICY: lambda _: Placer(),
     "koordinator": lambda _: Koordinator(),
     "buddy": lambda _: Buddy(),
-    "fgd": lambda trace: Fgd(task.workload.size for task in trace.tasks),
+    "fgd": lambda trace: Fgd(task.workload.size for task in trace.tasks for _ in range(task.pods)),
     "first-fit": lambda _: FirstFit(),
     "stock": lambda _: Stock(),
 }

@@ -28,7 +28,7 @@ def test_it_compares_every_policy_and_says_what_it_left_out(trace):
     text = simulate(trace, "--nodes", 1)
     assert "<i>[red]jobs.csv: 2 jobs on 1 node with 8 GPUs" in text
     assert all(policy in text for policy in POLICIES)
-    assert "larger than a node's largest set of 8: 1" in text
+    assert "Not replayed, larger than the fleet: 1 job, 0.3 GPU-hours" in text
 
 
 def test_placements_give_row_numbers_and_module_ids(trace, tmp_path):

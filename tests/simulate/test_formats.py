@@ -4,8 +4,8 @@ import pytest
 
 from extender.core.pod import Workload
 from extender.runtime.errors import UserError
-from extender.simulate.cells import DateStyle
 from extender.simulate.formats import read_trace
+from extender.simulate.formats.cells import DateStyle
 from extender.simulate.trace import Task
 
 CLEAN = [Task(0, 0, 5400.5, Workload(8, "vision")), Task(1, 86_400, 60, Workload(1, "müll"))]
@@ -89,7 +89,7 @@ def test_a_bad_cell_is_named_with_its_line(read, row, complaint):
 
 
 def test_a_file_with_other_columns_is_told_which_are_needed(read):
-    with pytest.raises(UserError, match="submit, duration and gpus"):
+    with pytest.raises(UserError, match=r"no column for gpus, nor for submit.*'when', 'what'"):
         read("when,what\n1,2\n")
 
 
@@ -102,8 +102,8 @@ def test_philly_rows_keep_their_numbers_and_oversized_jobs_are_counted(read):
     ).fitting({1, 2, 4, 8})
     assert trace.tasks == [Task(2, 0, 20, Workload(2, "bb"))]
     assert trace.left_out == {
-        "larger than a node's largest set of 8": 1,
-        "no node has a set of 3": 1,
+        "larger than a node's largest set of 8": (1, 480 / 3600),
+        "no node has a set of 3": (1, 90 / 3600),
     }
 
 
@@ -113,7 +113,7 @@ def test_an_openb_pod_runs_from_scheduling_to_deletion_on_whole_gpus(read):
         "a,0,0,LS,0,9,0\nb,1,250,BE,10,100,40\nc,2,1000,LS,11,50,\n"
     )
     assert trace.tasks == [Task(1, 0, 60, Workload(1, kind="BE"))]
-    assert trace.left_out == {"asked for no GPU": 1, "never ran in the trace": 1}
+    assert trace.left_out == {"asked for no GPU": (1, 0), "never ran in the trace": (1, 0)}
 
 
 def test_an_openb_list_without_times_fills_the_fleet(read):

@@ -122,7 +122,7 @@ def test_a_moved_task_has_a_run_on_each_node():
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_policy_runs_every_job_alone_and_only_stock_on_invalid_sets(policy, board):
     fleet = machines(3, board)
-    trace = synthetic_trace(5 * fleet[0].gpus, shape.sizes_offered(fleet))
+    trace = synthetic_trace(5 * fleet[0].gpus, shape.room(fleet))
     work = trace.tasks[:400]
     outcome = Replay(fleet, POLICIES[policy](trace)).play(work)
 

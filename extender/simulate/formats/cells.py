@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
-from math import isfinite
 
 from dateutil import parser as dates
 
@@ -32,6 +31,12 @@ _TRUTH = {
     **dict.fromkeys(["false", "no", "n", "0"], False),
 }
 _SERIAL_DAY = re.compile(r"4\d{4}([.,]\d+)?")  # From 2009 to 2036.
+_NO_VALUE = frozenset(
+    ["", "-", "n/a", "na", "nan", "nat", "none", "<none>", "null", "unknown", "unlimited"]
+)
+_LARGEST = 1e20
+_EPOCH_MILLISECONDS = (1e12, 4e12)  # From 2001 to 2096.
+_LATEST = 1e11  # Seconds; some three thousand years.
 _MONTHS = 12
 _DAY = 86_400
 
@@ -60,7 +65,7 @@ class Numbers:
 
     def number(self, text: str) -> float:
         value = float(text if _PLAIN.fullmatch(text) else self._plain(text))
-        if not isfinite(value):
+        if abs(value) > _LARGEST:
             raise ValueError(f"{_quoted(text)} is too large")
         return value
 
@@ -71,16 +76,18 @@ class Numbers:
         return int(value)
 
     def count(self, text: str) -> int:
-        if (value := self.whole(text)) < 0:
+        self.amount(text)
+        return self.whole(text)
+
+    def amount(self, text: str) -> float:
+        if (value := self.number(text)) < 0:
             raise ValueError(f"{_quoted(text)} is negative")
         return value
 
-    def seconds(self, text: str) -> float:
-        """A number of seconds, a clock reading such as 26:03:00, or words such as 1h30m."""
+    def seconds(self, text: str, unit: float = 1) -> float:
+        """A number of units, a clock reading such as 26:03:00, or words such as 1h30m."""
         if _NUMERIC.fullmatch(text):
-            if (value := self.number(text)) < 0:
-                raise ValueError(f"{_quoted(text)} is negative")
-            return value
+            return self.amount(text) * unit
         if clock := _CLOCK.fullmatch(text):
             days, hours, minutes, seconds = (float(p.replace(",", ".")) for p in clock.groups("0"))
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -99,7 +106,7 @@ class Numbers:
 
 
 class Moments:
-    """Reads one column of dates, or of seconds since any fixed moment. No zone means UTC."""
+    """Reads one file's dates, or its seconds since any fixed moment. No zone means UTC."""
 
     def __init__(self, cells: Sequence[str], numbers: Numbers, style: DateStyle | None) -> None:
         self._numbers = numbers
@@ -108,19 +115,19 @@ class Moments:
         self._style = style or (orders.pop() if len(orders) == 1 else None)
         self._looks_serial = all(map(_SERIAL_DAY.fullmatch, cells))
 
-    def moment(self, text: str) -> float:
+    def moment(self, text: str, unit: float = 1) -> float:
         dated = bool(_DATED.search(text))
         if dated:
             date = self._date(text)
             seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
         else:
-            seconds = self._offset(text)
+            seconds = self._offset(text, unit)
         if self._dated not in (None, dated):
             raise ValueError(f"{_quoted(text)} mixes dates with offsets; use one kind throughout")
         self._dated = dated
         return seconds
 
-    def _offset(self, text: str) -> float:
+    def _offset(self, text: str, unit: float) -> float:
         if self._style is DateStyle.SERIAL:
             return round(self._numbers.number(text) * _DAY, 3)
         if self._looks_serial and self._style is not DateStyle.SECONDS:
@@ -128,7 +135,14 @@ class Moments:
                 f"{text} may be seconds or a spreadsheet's day number; "
                 "give --dates seconds or --dates serial"
             )
-        return self._numbers.seconds(text)
+        seconds = self._numbers.seconds(text, unit)
+        if _EPOCH_MILLISECONDS[0] <= seconds < _EPOCH_MILLISECONDS[1]:
+            return seconds / 1000
+        if seconds > _LATEST:
+            raise ValueError(
+                f"{_quoted(text)} is too large; write seconds, or a date like 2024-01-31 09:30:00"
+            )
+        return seconds
 
     def _date(self, text: str) -> datetime:
         try:
@@ -161,6 +175,11 @@ def _evident_order(date: re.Match[str]) -> DateStyle | None:
     if int(date[3]) > _MONTHS:
         return DateStyle.MONTH_FIRST
     return DateStyle.DAY_FIRST if int(date[1]) > _MONTHS or date[2] == "." else None
+
+
+def has_value(text: str) -> bool:
+    """False for the ways in which exports say that there is no such time."""
+    return text.lower() not in _NO_VALUE
 
 
 def truth(text: str) -> bool:
