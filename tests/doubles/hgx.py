@@ -12,7 +12,7 @@ class HgxDouble:
         self.nvml = NvmlDouble(folder / "nvml")
         if host.get("driver") == "nvidia":
             for address, module in self.host.modules.items():
-                self.nvml.add(address, module, ON_SWITCH)
+                self._add_to_driver(address, module, ON_SWITCH)
 
     def nvml_settings(self, **changes):
         return {**self.host.settings(), "nvml_library": str(self.nvml.library), **changes}
@@ -21,10 +21,10 @@ class HgxDouble:
         own = {"address": self.fm.address, "library": str(self.fm.library)}
         return self.nvml_settings(**own | {"module_map": str(self.host.map_file)} | changes)
 
-    def attach(self, address, links=()):
+    def attach(self, address, links=(), **place):
         """A card in a slot, or in a composable chassis."""
-        self.nvml.add(address, links=links)
-        self.host.add(address, "nvidia")
+        self._add_to_driver(address, 0, links)
+        self.host.add(address, "nvidia", **place)
 
     def detach(self, address):
         self.host.remove(address)
@@ -32,3 +32,7 @@ class HgxDouble:
 
     def kata_ids(self, partition):
         return {self.host.groups[self.host.address_of(m)] for m in self.fm.table[partition]}
+
+    def _add_to_driver(self, address, module, links):
+        self.nvml.add(address, module, links)
+        self.host.write(f"/dev/nvidia{self.nvml.minors[address]}")

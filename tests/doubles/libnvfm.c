@@ -13,6 +13,8 @@
  *   unsupported  like table
  *   failed       "gpu ADDRESS PORT..." or "switch ADDRESS PORT..." lines
  *
+ * With $NVFM_DOUBLE_INIT, fmLibInit fails with that code.
+ *
  * Switches, which act while the file exists:
  *
  *   down         the service is not running
@@ -143,7 +145,11 @@ static int serving(struct connection *c, const char *call) {
     return code ? code : has(c, "awaiting") ? NOT_CONFIGURED : OK;
 }
 
-int fmLibInit(void) { return initialised ? IN_USE : (initialised = 1, OK); }
+int fmLibInit(void) {
+    if (getenv("NVFM_DOUBLE_INIT")) return atoi(getenv("NVFM_DOUBLE_INIT"));
+    return initialised ? IN_USE : (initialised = 1, OK);
+}
+
 int fmLibShutdown(void) { return initialised ? (initialised = 0, OK) : UNINITIALIZED; }
 
 int fmConnect(struct connect *params, struct connection **handle) {
@@ -151,9 +157,14 @@ int fmConnect(struct connect *params, struct connection **handle) {
     if (!params || !handle || !params->address[0]) return BAD_PARAM;
     int v2 = params->version == 0x02000110;
     if (!v2 && params->version != 0x0100010C) return BAD_VERSION;
-    if (v2 && params->type != 1 && params->type != 2) return BAD_PARAM;
+    if (v2 && (params->type < 1 || params->type > 3)) return BAD_PARAM;
     int is_unix = v2 ? params->type == 2 : params->is_unix != 0;
     if (is_unix != (params->address[0] == '/')) return BAD_PARAM;
+    /* TCP takes an IPv4 address and no name, and vsock takes CID:PORT. */
+    int is_vsock = v2 && params->type == 3;
+    size_t host = strspn(params->address, is_vsock ? "0123456789" : "0123456789.");
+    if (!is_unix && params->address[host] && params->address[host] != ':') return BAD_PARAM;
+    if (!is_unix && !is_vsock && !strchr(params->address, '.')) return BAD_PARAM;
 
     struct connection c = {""};
     const char *folder = getenv("NVFM_DOUBLE");

@@ -5,10 +5,12 @@
  * Its state is the folder $NVML_DOUBLE, which nvml.py writes:
  *
  *   gpus/ADDRESS/  uuid, minor, and where they apply module, processes, mig, recovery (the action),
- *                  remap ("pending" or "failed"), fabric (the state), lost, and links (a line for
- *                  each: "switch", "down" or the peer's address)
+ *                  remap ("pending" or "failed"), lost, links (a line for each: "switch", "down",
+ *                  "asleep" or "idle" to a switch, or the peer's address), and for the fabric:
+ *                  fabric (the state), fabric_status, health_mask, health_summary, fabric_error
  *   xids           appended: "ADDRESS NUMBER"
- *   no_driver, old_driver, hang
+ *   fabric_version the newest version of the fabric's structure that it knows; by default 3
+ *   no_driver, old_driver (no fields), hang
  *
  * Like the real one, it lists the GPUs of the time it was initialised, keeps their `device` files
  * open until it is shut down, and reports only the Xids that come after a registration.
@@ -23,7 +25,7 @@
 typedef unsigned int u32;
 typedef unsigned long long u64;
 enum { OK, UNINITIALIZED, INVALID_ARGUMENT, NOT_SUPPORTED, TOO_SMALL = 7, NO_DRIVER = 9, TIMEOUT,
-       LOST = 15 };
+       LOST = 15, VERSION_MISMATCH = 25 };
 
 struct gpu { char address[32]; int node, heard; };
 struct pci { char legacy[16]; u32 domain, bus, device, model, subsystem; char bus_id[32]; };
@@ -31,6 +33,7 @@ struct event { struct gpu *gpu; u64 type, data; u32 instances[2]; };
 struct field { u32 id, scope; u64 time, latency; u32 type, code; u64 value; };
 struct process { u32 pid; u64 memory; u32 instances[2]; };
 struct fabric { char cluster[16]; u32 status, clique; unsigned char state; };
+struct fabric_v3 { u32 version; struct fabric v1; u32 mask; unsigned char summary; };
 
 static struct gpu gpus[64];
 static u32 count, users;
@@ -136,8 +139,13 @@ int nvmlDeviceGetGraphicsRunningProcesses_v3(struct gpu *gpu, u32 *size, struct 
 int nvmlDeviceGetFieldValues(struct gpu *gpu, int size, struct field *fields) {
     REACH(gpu);
     for (struct field *each = fields; each < fields + size; each++) {
-        each->code = each->id == 230 && !has(NULL, "old_driver") ? OK : NOT_SUPPORTED;
-        each->type = 1, each->value = number(gpu, "recovery");
+        each->code = NOT_SUPPORTED, each->type = 1;
+        if (has(NULL, "old_driver")) continue;
+        if (each->id == 230) each->code = OK, each->value = number(gpu, "recovery");
+        if (each->id != 165) continue;
+        const char *end = line(gpu, "links", each->scope);
+        if (*end) each->code = OK;
+        each->value = !strcmp(end, "down") ? 0 : !strcmp(end, "asleep") ? 2 : !strcmp(end, "idle") ? 3 : 1;
     }
     return OK;
 }
@@ -152,18 +160,28 @@ int nvmlDeviceGetRemappedRows(struct gpu *gpu, u32 *mended, u32 *unmended, u32 *
 
 int nvmlDeviceGetGpuFabricInfo(struct gpu *gpu, struct fabric *out) {
     REACH(gpu);
-    return out->status = OK, out->state = number(gpu, "fabric"), OK;
+    if (has(gpu, "fabric_error")) return number(gpu, "fabric_error");
+    return out->status = number(gpu, "fabric_status"), out->state = number(gpu, "fabric"), OK;
+}
+
+int nvmlDeviceGetGpuFabricInfoV(struct gpu *gpu, struct fabric_v3 *out) {
+    u32 version = out->version >> 24;
+    if (out->version != 0x02000024 && out->version != 0x03000028) return VERSION_MISMATCH;
+    if (has(NULL, "fabric_version") && version > number(NULL, "fabric_version")) return VERSION_MISMATCH;
+    out->mask = number(gpu, "health_mask");
+    if (version == 3) out->summary = number(gpu, "health_summary");
+    return nvmlDeviceGetGpuFabricInfo(gpu, &out->v1);
 }
 
 int nvmlDeviceGetNvLinkState(struct gpu *gpu, u32 link, u32 *up) {
     REACH(gpu);
     const char *end = line(gpu, "links", link);
-    return *end ? (*up = strcmp(end, "down") != 0, OK) : NOT_SUPPORTED;
+    return *end ? (*up = strcmp(end, "down") && strcmp(end, "asleep"), OK) : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetNvLinkRemoteDeviceType(struct gpu *gpu, u32 link, u32 *type) {
     REACH(gpu);
-    return *type = strcmp(line(gpu, "links", link), "switch") ? 0 : 2, OK;
+    return *type = strchr(line(gpu, "links", link), ':') ? 0 : 2, OK;
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(struct gpu *gpu, u32 link, struct pci *out) {

@@ -22,7 +22,8 @@ class NvmlDouble:
     def __init__(self, folder):
         self.folder = folder
         self.variables = {"NVML_DOUBLE": str(folder)}
-        self._minors = iter(range(64))
+        self.minors = {}
+        self._unused_minors = iter(range(64))
         (folder / "gpus").mkdir(parents=True)
 
     @property
@@ -32,7 +33,8 @@ class NvmlDouble:
     def add(self, address, module=0, links=()):
         draft = self.folder / "gpus" / f".{address}"
         draft.mkdir()
-        files = {"uuid": uuid_of(address), "minor": next(self._minors), "module": module}
+        self.minors[address] = next(self._unused_minors)
+        files = {"uuid": uuid_of(address), "minor": self.minors[address], "module": module}
         for name, value in {**files, "links": "\n".join(links), "device": ""}.items():
             (draft / name).write_text(str(value))
         draft.rename(draft.with_name(address))

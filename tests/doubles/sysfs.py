@@ -28,7 +28,7 @@ class HostDouble:
         self.sys, self.dev, self.proc = folder / "sys", folder / "dev", folder / "proc"
         self.cdi, self.map_file = folder / "cdi", folder / "module-map.json"
         self.modules = SERVERS[server] if server else {}
-        self.groups, self.cdevs = {}, {}
+        self.groups, self.cdevs, self._places = {}, {}, {}
         self._iommufd = iommufd
         _write(self.sys / "class/dmi/id/product_name", f"{product}\n")
         for node in ["vfio/vfio", "nvidiactl", "nvidia-uvm", *(["iommu"] * iommufd)]:
@@ -47,7 +47,12 @@ class HostDouble:
         return {f"0000{address.upper()}": str(module) for address, module in self.modules.items()}
 
     def settings(self):
-        roots = {"sys_root": self.sys, "dev_root": self.dev, "proc_root": self.proc}
+        roots = {
+            "host_root": self.folder,
+            "sys_root": self.sys,
+            "dev_root": self.dev,
+            "proc_root": self.proc,
+        }
         return {name: str(path) for name, path in {**roots, "cdi_dir": self.cdi}.items()}
 
     def address_of(self, module):
@@ -56,8 +61,20 @@ class HostDouble:
     def device(self, address):
         return self.sys / "bus/pci/devices" / address
 
-    def add(self, address, driver, kind=GPU, vendor="0x10de", model="0x2330", numa=-1, group=None):
-        real = self.sys / "devices/pci0000:00" / address
+    def add(
+        self,
+        address,
+        driver,
+        kind=GPU,
+        vendor="0x10de",
+        model="0x2330",
+        numa=-1,
+        group=None,
+        bridges=(),
+    ):
+        """`bridges` are the PCI addresses between it and the processor, from the root port on."""
+        self._places[address] = place = "/".join(["devices/pci0000:00", *bridges, address])
+        real = self.sys / place
         for name, value in {"vendor": vendor, "class": kind, "device": model}.items():
             _write(real / name, f"{value}\n")
         _write(real / "numa_node", f"{numa}\n")
@@ -65,13 +82,16 @@ class HostDouble:
         (real / "config").write_bytes(struct.pack("<HH60x", int(vendor, 16), int(model, 16)))
         self.groups[address] = group or self.groups.get(address) or str(40 + len(self.groups))
         members = self.sys / "kernel/iommu_groups" / self.groups[address] / "devices"
-        _link(members / address, f"../../../../devices/pci0000:00/{address}")
-        _link(real / "iommu_group", f"../../../kernel/iommu_groups/{self.groups[address]}")
+        _link(members / address, f"../../../../{place}")
+        _link(
+            real / "iommu_group",
+            f"{'../' * len(bridges)}../../../kernel/iommu_groups/{self.groups[address]}",
+        )
         self.bind(address, driver)
-        _link(self.device(address), f"../../../devices/pci0000:00/{address}")
+        _link(self.device(address), f"../../../{place}")
 
     def bind(self, address, driver):
-        real = self.sys / "devices/pci0000:00" / address
+        real = self.sys / self._places[address]
         (real / "driver").unlink(missing_ok=True)
         if address in self.cdevs:
             shutil.rmtree(real / "vfio-dev")
@@ -97,7 +117,7 @@ class HostDouble:
     def remove(self, address):
         self.bind(address, None)
         self.device(address).unlink()
-        shutil.rmtree(self.sys / "devices/pci0000:00" / address)
+        shutil.rmtree(self.sys / self._places[address])
         (self.sys / "kernel/iommu_groups" / self.groups[address] / "devices" / address).unlink()
 
     def strap_pins(self):
@@ -108,6 +128,10 @@ class HostDouble:
                 pin = ((module - 1) ^ 4) >> place & 1
                 struct.pack_into("<I", bar, offset, 0x2000 | pin << 14)
             (self.device(address) / "resource0").write_bytes(bar)
+
+    def write(self, path, text=""):
+        """A file anywhere on the host, by the host's own path."""
+        _write(self.folder / path.lstrip("/"), text)
 
     def reboot(self):
         _write(self.proc / "sys/kernel/random/boot_id", f"{uuid.uuid4()}\n")

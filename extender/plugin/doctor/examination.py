@@ -49,9 +49,13 @@ def _open_harmless(settings: PluginSettings, scratch: Path) -> Backend:
     for file in settings.state_dir.glob("*.json"):
         with suppress(OSError):
             shutil.copy(file, scratch)
+    own = settings.nvml if settings.backend == "nvml" else settings.fabric_manager
+    with suppress(OSError):
+        shutil.copytree(own.cdi_dir, scratch / "cdi")
     harmless = {
         "state_dir": scratch,
         "fabric_manager": settings.fabric_manager.model_copy(update={"cdi_dir": scratch / "cdi"}),
+        "nvml": settings.nvml.model_copy(update={"cdi_dir": scratch / "cdi"}),
         "ascend": settings.ascend.model_copy(update={"device_share": False}),
     }
     return open_backend(settings.model_copy(update=harmless), changed=lambda: None)
@@ -86,5 +90,5 @@ async def _check_board(
         nodes = {
             each.id: backend.container_edits([each.id]).device_nodes for each in topology.devices
         }
-        checks.append(check_cdi(own.cdi_dir, topology.resource, nodes))
+        checks.append(check_cdi(own, topology.resource, nodes))
     return [*checks, check_state_dir(settings)]

@@ -6,9 +6,17 @@ from pathlib import Path
 
 from extender.plugin.backends.fabric_manager.board import on_baseboard
 from extender.plugin.backends.nvidia import cdi, vfio
+from extender.plugin.backends.nvidia.host import Host
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
 from extender.plugin.backends.nvidia.sysfs import VFIO_DRIVERS, Sysfs, read_line
-from extender.plugin.doctor.checks import Check, can_create_in, failed, passed, warned
+from extender.plugin.doctor.checks import (
+    Check,
+    can_create_in,
+    failed,
+    failed_because,
+    passed,
+    warned,
+)
 
 
 def check_passthrough(settings: NvidiaSettings) -> Iterator[Check]:
@@ -36,13 +44,14 @@ def check_passthrough(settings: NvidiaSettings) -> Iterator[Check]:
     yield _check_processes(settings.proc_root)
 
 
-def check_cdi(folder: Path, kind: str, nodes: Mapping[str, Sequence[str]]) -> Check:
+def check_cdi(settings: NvidiaSettings, kind: str, nodes: Mapping[str, Sequence[str]]) -> Check:
+    folder = settings.cdi_dir
     if not can_create_in(folder):
         return failed("CDI", f"cannot write to {folder}", "run as root, or correct cdi_dir")
-    others = cdi.defined_by_others(folder, kind)
-    if wrong := sorted(cdi.misdefined(others, nodes)):
-        stale = others[wrong[0]].file
-        return failed("CDI", f"{stale} gives {kind}={wrong[0]} another GPU", "delete that file")
+    static_dir = Host(settings.host_root).path(cdi.STATIC_DIR)
+    wrong = cdi.misdefined(static_dir, kind, nodes) | cdi.misdefined(folder, kind, nodes)
+    if wrong:
+        return failed_because("CDI", f"{kind}={min(wrong)}: {wrong[min(wrong)]}")
     return passed("CDI", f"the spec for {kind} can be written to {folder}")
 
 

@@ -126,7 +126,10 @@ def test_nvml_needs_its_driver_and_for_cdi_a_spec(node):
     node.settings["nvml"]["injection"] = "cdi"
     assert "nvidia-ctk cdi generate" in node.findings()["CDI"]
     hgx.host.cdi.mkdir()
-    devices = [{"name": uuid_of(address), "containerEdits": {}} for address in hgx.host.modules]
+    devices = [
+        {"name": uuid_of(pci), "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{minor}"}]}}
+        for pci, minor in hgx.nvml.minors.items()
+    ]
     spec = {"kind": "nvidia.com/gpu", "devices": devices}
     (hgx.host.cdi / "nvidia.yaml").write_text(json.dumps(spec))
     assert node.findings() == {}

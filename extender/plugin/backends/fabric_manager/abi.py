@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 MOST_GPUS = 16
 MOST_PARTITIONS = 64
 
-INET, UNIX = 1, 2
+INET, UNIX, VSOCK = 1, 2, 3
 
 SUCCESS = 0
 BAD_PARAMETER = -1
 NOT_SUPPORTED = -3
 UNINITIALISED = -4
 VERSION_MISMATCH = -6
+IN_USE = -7
 NOT_CONFIGURED = -8
 DISCONNECTED = -9
 NOT_READY = -22
@@ -24,7 +25,7 @@ _MEANINGS = {
     UNINITIALISED: "not initialised",
     -5: "a GPU or switch timed out",
     VERSION_MISMATCH: "version mismatch",
-    -7: "in use",
+    IN_USE: "in use",
     NOT_CONFIGURED: "not configured yet",
     DISCONNECTED: "no connection",
     -10: "NVLink training failed",

@@ -1,4 +1,4 @@
-"""Surveys an HGX board in Shared NVSwitch mode."""
+"""Discovers an HGX board in Shared NVSwitch mode."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -39,7 +39,7 @@ class FabricManagerBackend(Backend):
         self._gpus: dict[str, PciGpu] = {}  # By device id, as each was last seen usable.
         self._last = Discovery(topology=None)
         self.finding: Finding | None = None
-        """Where the last survey got the module ids from."""
+        """Where `discover` last got the module ids from."""
 
     async def discover(self) -> Discovery:
         """While something is wrong with the whole node, the last good answer stands, blocked."""
@@ -49,7 +49,7 @@ class FabricManagerBackend(Backend):
         except Problem as problem:
             outage = str(problem)
         try:
-            self._last = await self._survey()
+            self._last = await self._read_board()
         except Problem as problem:
             return replace(self._last, blocked=outage or str(problem))
         return replace(self._last, blocked=outage or self._last.blocked)
@@ -69,7 +69,7 @@ class FabricManagerBackend(Backend):
         await self.fabric.close()
         await self._runtime.close()
 
-    async def _survey(self) -> Discovery:
+    async def _read_board(self) -> Discovery:
         gpus = board.on_baseboard(await asyncio.to_thread(self._sysfs.gpus))
         before = self._memory.learned.valid_for(
             self._boot, self._product, self._settings.runtime, gpus
@@ -79,7 +79,7 @@ class FabricManagerBackend(Backend):
                 f"there is no NVIDIA GPU in {self._settings.sys_root}/bus/pci/devices",
                 "run this backend on HGX nodes only, with the host's /sys",
             )
-        in_use = await self._runtime.look(gpus)
+        in_use = await self._runtime.look(gpus, self._in_active_partitions(before))
         learned = await self._learn(gpus, before, in_use)
         if not learned.partitions:
             return Discovery(
@@ -103,6 +103,13 @@ class FabricManagerBackend(Backend):
                 if self._look and each.id in self._look.unsupported
             },
         )
+
+    def _in_active_partitions(self, learned: Learned) -> set[str]:
+        if self._look is None:
+            return set()
+        table = self._look.table
+        modules = {module for number in table.active for module in table.partitions[number]}
+        return {pci for pci, module in learned.modules().items() if module in modules}
 
     async def _learn(self, gpus: list[PciGpu], before: Learned, in_use: set[str]) -> Learned:
         look = self._look

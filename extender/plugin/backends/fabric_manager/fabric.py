@@ -6,20 +6,55 @@ from functools import partial
 
 from extender.plugin.backends.base import AwaitingResume, FabricAway, PartitionFault
 from extender.plugin.backends.fabric_manager import abi
-from extender.plugin.backends.fabric_manager.libnvfm import Look, NotReady, Nvfm, Table
+from extender.plugin.backends.fabric_manager.libnvfm import (
+    GET_THE_LIBRARY,
+    Look,
+    NoLibrary,
+    NotReady,
+    Nvfm,
+    Table,
+    Unreachable,
+    WrongMode,
+)
 from extender.plugin.backends.fabric_manager.settings import FabricManagerSettings
+from extender.plugin.backends.nvidia.host import ROOT
+from extender.plugin.backends.nvidia.installation import DRIVER_CONTAINER, LibraryFile, find_library
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.worker import Worker
+
+API_SOCKET = "/run/nvidia-fabricmanager/fmpm.sock"
+
+_IN_DRIVER_POD: dict[type[Problem], str] = {
+    NoLibrary: "wait for the GPU Operator's driver pod; images from before August 2026 lack it",
+    WrongMode: "add NVFM_CONFIG_FABRIC_MODE=1 to the GPU Operator's driver.env, or use nvml",
+    Unreachable: f"add NVFM_CONFIG_FM_CMD_UNIX_SOCKET_PATH={API_SOCKET} to the GPU Operator's "
+    "driver.env, give that path as the address, and wait for the driver pod",
+}
+
+
+def find_libnvfm(settings: FabricManagerSettings) -> LibraryFile:
+    """It does not wait for the operator's validator: a restarted service wants us within 60 s."""
+    root = settings.driver_root
+    if settings.in_driver_pod and root == ROOT:
+        root = DRIVER_CONTAINER
+    if found := find_library(settings, settings.library, [root, ROOT]):
+        return found
+    raise NoLibrary(f"{settings.library} is in none of the host's library folders", GET_THE_LIBRARY)
 
 
 class FabricManager:
     def __init__(self, settings: FabricManagerSettings) -> None:
-        load = partial(Nvfm, settings.library, settings.address)
-        self._worker = Worker("Fabric Manager", load, settings.call_timeout)
+        find, load = partial(find_libnvfm, settings), partial(Nvfm, address=settings.address)
+        self._worker = Worker("Fabric Manager", find, load, settings.call_timeout)
+        self._remedies = _IN_DRIVER_POD if settings.in_driver_pod else {}
 
     async def look(self) -> Look:
         """Raises a Problem."""
-        return await self._worker.call(Nvfm.look)
+        try:
+            return await self._worker.call(Nvfm.look)
+        except Problem as problem:
+            remedy = self._remedies.get(type(problem), problem.remedy)
+            raise type(problem)(problem.cause, remedy) from None
 
     async def active(self) -> frozenset[int]:
         with _as_outage():

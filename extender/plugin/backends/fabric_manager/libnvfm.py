@@ -1,5 +1,6 @@
 """Calls Fabric Manager through libnvfm. This runs in a worker, and imports little."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import CDLL, byref, c_uint32, c_void_p
@@ -8,6 +9,11 @@ from typing import Any, NamedTuple
 from extender.plugin.backends.fabric_manager import abi
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.records.pci import normalise_pci
+
+GET_THE_LIBRARY = (
+    "install Fabric Manager's development package (nvidia-fabricmanager-dev or -devel), "
+    "or set library to its libnvfm.so.1"
+)
 
 _CONNECT_TIMEOUT_MS = 1000
 _NO_ADDRESS = "0000:00:00.0"
@@ -18,6 +24,10 @@ class NoLibrary(Problem):
 
 
 class WrongMode(Problem):
+    pass
+
+
+class Unreachable(Problem):
     pass
 
 
@@ -45,13 +55,12 @@ class Nvfm:
         self._address = address
         try:
             self._library = CDLL(library)
-            self._library.fmLibInit()
+            code = self._library.fmLibInit()
         except (OSError, AttributeError) as error:
-            raise NoLibrary(
-                f"cannot load libnvfm ({error})",
-                "install Fabric Manager's development package (nvidia-fabricmanager-dev or "
-                "-devel), and set library to its libnvfm.so.1",
-            ) from None
+            raise NoLibrary(f"cannot load libnvfm ({error})", GET_THE_LIBRARY) from None
+        if code not in (abi.SUCCESS, abi.IN_USE):  # The second means "already initialised".
+            cause = f"libnvfm does not initialise ({abi.explain(code)})"
+            raise NoLibrary(cause, "check that it is of the same driver branch as Fabric Manager")
 
     def active(self) -> frozenset[int]:
         with self._connection() as handle:
@@ -99,15 +108,17 @@ class Nvfm:
 
     @contextmanager
     def _connection(self) -> Iterator[c_void_p]:
-        handle, unix = c_void_p(), self._address.startswith("/")
+        handle, (kind, address) = c_void_p(), _endpoint(self._address)
         fields = {
-            "address": self._address.encode(),
+            "address": address.encode(),
             "timeout_ms": _CONNECT_TIMEOUT_MS,
-            "is_unix_socket": unix,
+            "is_unix_socket": kind == abi.UNIX,
         }
-        newer = abi.versioned(abi.ConnectV2, address_type=abi.UNIX if unix else abi.INET, **fields)
+        newer = abi.versioned(abi.ConnectV2, address_type=kind, **fields)
         code = self._library.fmConnect(byref(newer), byref(handle))
         if code == abi.VERSION_MISMATCH:
+            if kind == abi.VSOCK:
+                raise Problem("this libnvfm has no vsock", "use driver branch 580 or later, or TCP")
             older = abi.versioned(abi.ConnectV1, **fields)
             code = self._library.fmConnect(byref(older), byref(handle))
         self._check(code)
@@ -133,6 +144,20 @@ class Nvfm:
             raise _problem(f"Fabric Manager at {self._address}", code)
 
 
+def _endpoint(address: str) -> tuple[int, str]:
+    """The address's type, and its text as libnvfm wants it. For TCP that is an IPv4 address."""
+    if address.startswith("/"):
+        return abi.UNIX, address
+    if address.startswith("vsock:"):
+        return abi.VSOCK, address.removeprefix("vsock:")
+    host, colon, port = address.partition(":")
+    try:
+        return abi.INET, f"{socket.gethostbyname(host)}{colon}{port}"
+    except (OSError, UnicodeError) as error:
+        cause = f"Fabric Manager's host {host} has no IPv4 address ({error})"
+        raise Problem(cause, "correct the address setting") from None
+
+
 def _problem(service: str, code: int) -> Problem:
     match code:
         case abi.NOT_CONFIGURED | abi.NOT_READY:
@@ -146,7 +171,7 @@ def _problem(service: str, code: int) -> Problem:
                 "set FABRIC_MODE=1 in fabricmanager.cfg, or else use the nvml backend",
             )
         case abi.DISCONNECTED:
-            return Problem(
+            return Unreachable(
                 f"cannot reach {service}",
                 "start nvidia-fabricmanager and check the address setting; TCP needs hostNetwork",
             )

@@ -6,13 +6,14 @@ running pods keep their meaning when that plugin is replaced.
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from extender.plugin.backends.base import ContainerEdits, Context
 from extender.plugin.backends.fabric_manager.settings import FabricManagerSettings
 from extender.plugin.backends.nvidia import cdi, containers, vfio
 from extender.plugin.backends.nvidia.driver import DRIVER, Driver
 from extender.plugin.backends.nvidia.holders import Holders
+from extender.plugin.backends.nvidia.host import Host
 from extender.plugin.backends.nvidia.module_maps import ModuleMap
 from extender.plugin.backends.nvidia.sysfs import PciGpu
 
@@ -21,8 +22,11 @@ class Runtime(ABC):
     resource: str
 
     @abstractmethod
-    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
-        """Learn what the other methods answer from. Returns the addresses of the GPUs in use."""
+    async def look(self, gpus: Sequence[PciGpu], active: Collection[str]) -> set[str]:
+        """Learn what the other methods answer from. Returns the addresses of the GPUs in use.
+
+        `active` has the addresses of the GPUs in active partitions.
+        """
 
     @abstractmethod
     async def in_use(self) -> set[str]: ...
@@ -60,7 +64,7 @@ class Passthrough(Runtime):
     @abstractmethod
     def _nodes(self, gpu: PciGpu) -> list[str]: ...
 
-    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
+    async def look(self, gpus: Sequence[PciGpu], active: Collection[str]) -> set[str]:
         self._gpus = {gpu.address: gpu for gpu in gpus}
         return await asyncio.to_thread(self._look)
 
@@ -70,8 +74,6 @@ class Passthrough(Runtime):
     def fault(self, gpu: PciGpu) -> str | None:
         if fault := vfio.passthrough_fault(gpu, self._gpus):
             return fault
-        if self._iommufd and not gpu.cdev:
-            return f"{vfio.IOMMUFD} exists, but the kernel gives this GPU no iommufd node"
         missing = [node for node in self._nodes(gpu) if node in self._missing]
         return f"{missing[0]} is missing" if missing else None
 
@@ -95,18 +97,31 @@ class Kata(Passthrough):
         shared = any(other.address in self._gpus for other in gpu.companions)
         return None if shared else vfio.kata_id(gpu, self._iommufd)
 
+    def fault(self, gpu: PciGpu) -> str | None:
+        if (fault := super().fault(gpu)) or gpu.cdev or not self._iommufd:
+            return fault
+        return f"{vfio.IOMMUFD} exists, but the kernel gives this GPU no iommufd node"
+
     def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
         return vfio.vfio_grant(map(self._nodes, devices.values()), {})
 
     async def publish(self, devices: Mapping[str, PciGpu]) -> dict[str, str]:
         nodes = {name: self._nodes(gpu) for name, gpu in devices.items()}
-        return await asyncio.to_thread(cdi.publish, self._settings.cdi_dir, self.resource, nodes)
+        return await asyncio.to_thread(self._publish, nodes)
+
+    def _publish(self, nodes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+        # Kata's Rust runtime, unlike the CDI library, lets /etc/cdi override the other folder.
+        static_dir = Host(self._settings.host_root).path(cdi.STATIC_DIR)
+        overridden = cdi.misdefined(static_dir, self.resource, nodes)
+        return overridden | cdi.publish(self._settings.cdi_dir, self.resource, nodes)
 
     def _nodes(self, gpu: PciGpu) -> list[str]:
         return vfio.kata_nodes(gpu, self._iommufd)
 
 
 class KubeVirt(Passthrough):
+    _with_iommufd: frozenset[str] = frozenset()
+
     def device_id(self, gpu: PciGpu) -> str:
         return gpu.address
 
@@ -115,19 +130,34 @@ class KubeVirt(Passthrough):
         return vfio.vfio_grant(map(self._nodes, devices.values()), addresses)
 
     def _nodes(self, gpu: PciGpu) -> list[str]:
-        return vfio.kubevirt_nodes(gpu, self._iommufd)
+        return vfio.kubevirt_nodes(gpu, gpu.address in self._with_iommufd)
+
+    def _look(self) -> set[str]:
+        """A kernel can have iommufd but no vfio nodes for it, and KubeVirt does without them."""
+        self._with_iommufd = frozenset(
+            pci
+            for pci, gpu in self._gpus.items()
+            if gpu.cdev and all(map(self._exists, vfio.kubevirt_nodes(gpu, iommufd=True)))
+        )
+        return super()._look()
 
 
 class Container(Runtime):
     def __init__(self, settings: FabricManagerSettings, context: Context) -> None:
         self.resource = context.resource or containers.RESOURCE
-        self._settings = settings
         self._driver = Driver(settings, context.clock, hold=True)
-        self._control: list[str] = []
+        self._injector = containers.Injector(settings, context.clock)
+        self._active: Collection[str] = ()
 
-    async def look(self, gpus: Sequence[PciGpu]) -> set[str]:
-        await self._driver.poll(gpus)
-        self._control = containers.control_nodes(self._settings.dev_root)
+    async def look(self, gpus: Sequence[PciGpu], active: Collection[str]) -> set[str]:
+        # A GPU joins the fabric a little after its partition is activated.
+        unsettled = active != self._active or any(
+            self._driver.registering(gpu) or self._driver.fabric_fault(gpu)
+            for pci, gpu in self._driver.gpus.items()
+            if pci in active
+        )
+        await self._driver.poll(gpus, detailed=unsettled)
+        self._active = active
         return {pci for pci, gpu in self._driver.gpus.items() if gpu.busy}
 
     async def in_use(self) -> set[str]:
@@ -139,13 +169,17 @@ class Container(Runtime):
         return reading.uuid if reading and reading.uuid != gpu.address else None
 
     def fault(self, gpu: PciGpu) -> str | None:
-        if reading := self._driver.gpus.get(gpu.address):
-            return self._driver.fault(reading)
-        return f"it is bound to {gpu.driver or 'no driver'}; bind it to {DRIVER}"
+        if (reading := self._driver.gpus.get(gpu.address)) is None:
+            return f"it is bound to {gpu.driver or 'no driver'}; bind it to {DRIVER}"
+        if (fault := self._driver.fault(reading)) or gpu.address not in self._active:
+            return fault
+        return self._driver.fabric_fault(reading)
 
     def container_edits(self, devices: Mapping[str, PciGpu]) -> ContainerEdits:
-        readings = self._driver.gpus.values()
-        return containers.container_grant(self._settings, list(devices), readings, self._control)
+        return self._injector.container_edits(list(devices))
+
+    async def publish(self, devices: Mapping[str, PciGpu]) -> dict[str, str]:
+        return await self._injector.prepare(self._driver.gpus.values())
 
     def modules(self) -> ModuleMap:
         return self._driver.modules()

@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from extender.plugin.backends.nvidia.libnvml import FELL_OFF, Details, Nvml, Poll, Reading
+from extender.plugin.backends.nvidia.installation import find_nvml
+from extender.plugin.backends.nvidia.libnvml import (
+    FELL_OFF,
+    RECOVER_IMEX,
+    UNREACHABLE,
+    Details,
+    Nvml,
+    Poll,
+    Reading,
+)
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
 from extender.plugin.backends.nvidia.sysfs import PciGpu
@@ -21,7 +30,7 @@ class Driver:
         self._settings = settings
         self._clock = clock
         self._hold = hold
-        self._worker = Worker("NVML", partial(Nvml, settings.nvml_library), settings.call_timeout)
+        self._worker = Worker("NVML", partial(find_nvml, settings), Nvml, settings.call_timeout)
         self._polls = 0
         self._bus: list[tuple[str, bool]] = []
         self._xids: dict[str, tuple[int, float]] = {}
@@ -33,7 +42,7 @@ class Driver:
     async def poll(self, on_bus: Sequence[PciGpu], *, detailed: bool = False) -> None:
         bus = [(gpu.address, gpu.answers) for gpu in on_bus if gpu.driver == DRIVER]
         # The driver refuses to reset a GPU that we hold open.
-        ailing = any(self._lasting_fault(gpu) for gpu in self.gpus.values())
+        ailing = any(self._lasting_fault(g) not in (None, RECOVER_IMEX) for g in self.gpus.values())
         afresh = ailing or bus != self._bus
         poll = await self._worker.call(
             Nvml.poll,
@@ -54,6 +63,17 @@ class Driver:
         if self._clock() < when + (quiet := self._settings.xid_quiet_period):
             return f"critical Xid {xid}; it returns after {quiet:g} s without another"
         return None
+
+    def registering(self, gpu: Reading) -> bool:
+        """Whether it has an NVSwitch fabric that it has yet to join."""
+        return self.details.get(gpu.uuid, Details()).fabric.registering
+
+    def fabric_fault(self, gpu: Reading) -> str | None:
+        """It means something only while the GPU should be part of a fabric."""
+        fabric = self.details.get(gpu.uuid, Details()).fabric
+        if fabric.limited and not fabric.fault and self._settings.withhold_limited_fabric:
+            return "its NVLink fabric has limited capacity"
+        return fabric.fault
 
     async def busy(self) -> set[str]:
         """UUIDs. If NVML cannot say, the last poll's answer stands."""
@@ -79,7 +99,7 @@ class Driver:
                 known = self.gpus.get(address)
                 if known is None or known.uuid in listed:
                     known = Reading(uuid=address, pci=address)
-                gpus[address] = known._replace(fault="NVML cannot reach it", busy=False)
+                gpus[address] = known._replace(fault=UNREACHABLE, busy=False)
             if not answers:
                 gpus[address] = gpus[address]._replace(fault=FELL_OFF)
         self.gpus = dict(sorted(gpus.items()))

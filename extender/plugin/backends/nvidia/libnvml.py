@@ -7,21 +7,30 @@ from typing import Any, NamedTuple
 
 import pynvml
 
+from extender.plugin.backends.nvidia.fabric_health import FabricHealth, fabric_health
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.records.pci import normalise_pci
 
 SWITCH = "switch"
 FELL_OFF = "it has fallen off the bus"
+UNREACHABLE = "NVML cannot reach it"
+RECOVER_IMEX = "the driver says that its IMEX domain must be recovered; restart nvidia-imex"
 
 _NEEDS_RESET = "the driver says that it needs a reset"
+_NEEDS_REBOOT = "the driver says that the node needs a reboot"
 _FATAL = {pynvml.NVML_ERROR_GPU_IS_LOST: FELL_OFF, pynvml.NVML_ERROR_RESET_REQUIRED: _NEEDS_RESET}
 _RECOVERY_ACTION_FIELD = 230
 _RECOVERY_ACTIONS = {
     1: _NEEDS_RESET,
-    2: "the driver says that the node needs a reboot",
+    2: _NEEDS_REBOOT,
     3: "the driver says that its peer-to-peer traffic must be drained",
     4: _NEEDS_RESET,
+    5: RECOVER_IMEX,
+    6: "the driver says that it needs a bus reset",
+    7: _NEEDS_REBOOT,
 }
+_LINK_STATE_FIELD = 165
+_LINK_UP = (1, 2)  # Active, or asleep to save power. One in state 3 is active but carries nothing.
 _MOST_EVENTS = 256
 
 
@@ -36,12 +45,16 @@ class Reading(NamedTuple):
     fault: str | None = None
     mig: bool = False
 
+    @property
+    def reachable(self) -> bool:
+        return self.fault not in (FELL_OFF, UNREACHABLE)
+
 
 class Details(NamedTuple):
     """What takes the driver many calls."""
 
     links: tuple[str, ...] = ()  # For each NVLink that is up: SWITCH, or the peer's PCI address.
-    registered: bool = True  # With the NVSwitch fabric, where there is one.
+    fabric: FabricHealth = FabricHealth()
     fault: str | None = None
 
 
@@ -63,15 +76,18 @@ class Nvml:
             ) from None
         self._handles: dict[str, Any] | None = None
         self._events: Any = None
+        self._polled = False
 
     def poll(self, *, detailed: bool, afresh: bool, hold: bool) -> Poll:
         """NVML lists the GPUs of the time it was opened, and reports Xids only while it is open."""
         xids = self._xids()
+        detailed = detailed or not self._polled  # What the last library said may no longer hold.
         if afresh:
             self.release()
         try:
             handles = self._open(listen=hold)
             gpus = [gpu for uuid, handle in handles.items() if (gpu := _reading(uuid, handle))]
+            self._polled = True
             asked = handles if detailed or xids else {}
             return Poll(gpus, {uuid: _details(handle) for uuid, handle in asked.items()}, xids)
         finally:
@@ -180,12 +196,18 @@ def _fault(handle: Any) -> str | None:
 
 
 def _details(handle: Any) -> Details:
-    links = (
-        _peer(handle, link)
-        for link in range(pynvml.NVML_NVLINK_MAX_LINKS)
-        if _optional(pynvml.nvmlDeviceGetNvLinkState, handle, link) == pynvml.NVML_FEATURE_ENABLED
-    )
-    return Details(tuple(filter(None, links)), _registered(handle), _memory_fault(handle))
+    peers = (_peer(handle, link) for link in _links_up(handle))
+    return Details(tuple(filter(None, peers)), fabric_health(handle), _memory_fault(handle))
+
+
+def _links_up(handle: Any) -> list[int]:
+    links = range(pynvml.NVML_NVLINK_MAX_LINKS)
+    asked = [(_LINK_STATE_FIELD, link) for link in links]
+    fields = _optional(pynvml.nvmlDeviceGetFieldValues, handle, asked) or ()
+    states = {f.scopeId: f.value.uiVal for f in fields if f.nvmlReturn == pynvml.NVML_SUCCESS}
+    # The older call knows only "enabled" and "disabled".
+    states = states or {n: _optional(pynvml.nvmlDeviceGetNvLinkState, handle, n) for n in links}
+    return [link for link, state in states.items() if state in _LINK_UP]
 
 
 def _peer(handle: Any, link: int) -> str:
@@ -193,14 +215,6 @@ def _peer(handle: Any, link: int) -> str:
     if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:
         return SWITCH
     return _address(_optional(pynvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link))
-
-
-def _registered(handle: Any) -> bool:
-    fabric = pynvml.c_nvmlGpuFabricInfo_t()
-    _optional(pynvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(fabric))
-    if fabric.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED:
-        return bool(fabric.status == pynvml.NVML_SUCCESS)
-    return bool(fabric.state == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED)
 
 
 def _memory_fault(handle: Any) -> str | None:

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from extender.records.pci import normalise_pci
+
 VFIO_DRIVERS = frozenset({"vfio-pci", "nvgrace_gpu_vfio_pci"})
 
 _NVIDIA = "0x10de"
@@ -27,6 +29,7 @@ class PciGpu(Function):
     group: str | None
     companions: tuple[Function, ...]  # The other members of its IOMMU group.
     answers: bool
+    bridges: tuple[str, ...]  # The PCI bridges above it: its root port, then any switches' ports.
 
 
 class Sysfs:
@@ -81,6 +84,7 @@ class Sysfs:
             group=_link_name(folder / "iommu_group"),
             companions=tuple(self._function(other) for other in members if other != address),
             answers=_live_vendor(folder) != _SILENCE,
+            bridges=_bridges(folder),
         )
 
 
@@ -99,6 +103,13 @@ def _live_vendor(folder: Path) -> bytes:
             return config.read(2)
     except OSError:
         return b""
+
+
+def _bridges(folder: Path) -> tuple[str, ...]:
+    try:
+        return tuple(part for part in folder.readlink().parent.parts if normalise_pci(part))
+    except OSError:
+        return ()
 
 
 def _link_name(path: Path) -> str | None:

@@ -10,9 +10,11 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from extender.plugin.backends.nvidia import child
+from extender.plugin.backends.nvidia.installation import LibraryFile
 from extender.plugin.backends.nvidia.problem import Problem
 
 Library = TypeVar("Library")
@@ -28,10 +30,20 @@ class NoAnswer(Problem):
 
 
 class Worker(Generic[Library]):
-    def __init__(self, name: str, load: Callable[[], Library], timeout: float) -> None:
-        """`load` is pickled, and runs in each new child."""
+    def __init__(
+        self,
+        name: str,
+        find: Callable[[], LibraryFile],
+        load: Callable[[str], Library],
+        timeout: float,
+    ) -> None:
+        """`find` runs before each call, since a driver can be replaced at any time.
+
+        `load` is pickled, and gets the library's path in each new child.
+        """
         self._name = name
-        self._load = load
+        self._find, self._load = find, load
+        self._loaded: LibraryFile | None = None
         self._timeout = timeout
         self._turn = asyncio.Lock()
         self._process: asyncio.subprocess.Process | None = None
@@ -50,8 +62,7 @@ class Worker(Generic[Library]):
                 await self._turn.acquire()
         except TimeoutError:
             raise self._silence() from None
-        request = (self._load, self._timeout, method, args, kwargs)
-        self._exchange = asyncio.create_task(self._ask(request))
+        self._exchange = asyncio.create_task(self._ask(method, args, kwargs))
         self._exchange.add_done_callback(lambda _: self._turn.release())
         reply: Result | Exception = await asyncio.shield(self._exchange)
         if isinstance(reply, Exception):
@@ -64,12 +75,19 @@ class Worker(Generic[Library]):
             self._exchange.cancel()
         await self._kill()
 
-    async def _ask(self, request: object) -> Any:
+    async def _ask(self, *call: object) -> Any:
         try:
+            file = await asyncio.to_thread(self._find)
+            if file != self._loaded:
+                await self._kill()
+                self._loaded = file
             process = await self._running()
             assert process.stdin
-            process.stdin.write(child.frame(request))
+            process.stdin.write(child.frame((partial(self._load, file.path), self._timeout, *call)))
             return await _receive(process, self._timeout)
+        except Problem as problem:
+            await self._kill()  # The driver is going, and cannot be unloaded while we hold it.
+            return problem
         except TimeoutError:
             await self._kill()
             return self._silence()

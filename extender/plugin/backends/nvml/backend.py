@@ -1,4 +1,4 @@
-"""Surveys the GPUs on the NVIDIA driver, which may come and go."""
+"""Discovers the GPUs on the NVIDIA driver, which may come and go."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -7,11 +7,12 @@ from dataclasses import replace
 from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery
 from extender.plugin.backends.nvidia import containers
 from extender.plugin.backends.nvidia.driver import DRIVER, Driver
-from extender.plugin.backends.nvidia.libnvml import FELL_OFF, Details, Reading
+from extender.plugin.backends.nvidia.libnvml import FELL_OFF, Reading
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.sysfs import PciGpu, Sysfs
 from extender.plugin.backends.nvidia.worker import NoAnswer
 from extender.plugin.backends.nvml.islands import valid_sets
+from extender.plugin.backends.nvml.locality import locality_groups
 from extender.plugin.backends.nvml.settings import NvmlSettings
 from extender.plugin.backends.nvml.wiring import Wiring
 from extender.records.topology import Device, Topology
@@ -28,7 +29,7 @@ class NvmlBackend(Backend):
         self._driver = Driver(settings, context.clock, hold=not settings.composable)
         self._wiring = Wiring()
         self._gpus: dict[str, Reading] = {}
-        self._control: list[str] = []
+        self._injector = containers.Injector(settings, context.clock)
         self._last = Discovery(topology=None)
 
     async def discover(self) -> Discovery:
@@ -43,17 +44,22 @@ class NvmlBackend(Backend):
             gpus = {}
         self._gpus = dict(sorted((self._fallen(gpus) | gpus).items()))
         self._wiring.update(self._gpus, self._driver.details)
-        self._control = containers.control_nodes(self._settings.dev_root)
+        blocked, not_injected = None, {}
+        try:
+            not_injected = await self._injector.prepare(self._gpus.values())
+        except Problem as problem:
+            blocked = str(problem)
+        faults = {gpu.uuid: why for gpu in self._gpus.values() if (why := self._fault(gpu))}
         self._last = Discovery(
             topology=self._topology(on_bus),
-            withheld={gpu.uuid: why for gpu in self._gpus.values() if (why := self._fault(gpu))},
+            withheld=not_injected | faults,
+            blocked=blocked,
             open=frozenset(gpu.uuid for gpu in self._gpus.values() if gpu.busy),
         )
         return self._last
 
     def container_edits(self, devices: Sequence[str]) -> ContainerEdits:
-        gpus = self._gpus.values()
-        return containers.container_grant(self._settings, devices, gpus, self._control)
+        return self._injector.container_edits(devices)
 
     async def still_open(self, devices: Collection[str]) -> frozenset[str]:
         return frozenset(await self._driver.busy()).intersection(devices)
@@ -75,9 +81,9 @@ class NvmlBackend(Backend):
     def _fault(self, gpu: Reading) -> str | None:
         if fault := self._driver.fault(gpu):
             return fault
-        if not self._driver.details.get(gpu.uuid, Details()).registered:
+        if self._driver.registering(gpu):
             return _UNREGISTERED
-        return self._wiring.fault(gpu.uuid)
+        return self._wiring.fault(gpu.uuid) or self._driver.fabric_fault(gpu)
 
     def _topology(self, on_bus: Sequence[PciGpu]) -> Topology:
         numa = {gpu.address: gpu.numa for gpu in on_bus}
@@ -93,9 +99,16 @@ class NvmlBackend(Backend):
             )
             for pci, gpu in self._gpus.items()
         )
-        partitions, meshes = valid_sets(self._wiring.peers())
+        any_set = self._settings.links == "preferred"
+        partitions, meshes = valid_sets(self._wiring.peers(), any_set=any_set)
+        above = {gpu.address: gpu.bridges for gpu in on_bus}
+        bridges = {gpu.uuid: above.get(pci, ()) for pci, gpu in self._gpus.items()}
         return Topology(
-            resource=self._resource, devices=devices, partitions=partitions, meshes=meshes
+            resource=self._resource,
+            devices=devices,
+            partitions=partitions,
+            meshes=meshes,
+            groups=locality_groups(bridges, self._wiring.link_counts()),
         )
 
 

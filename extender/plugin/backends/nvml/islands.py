@@ -11,15 +11,17 @@ Peers = Mapping[str, frozenset[str]]
 _LARGEST_CLIQUE = 4  # The most that any board with partial links joins all to all.
 
 
-def valid_sets(peers: Peers) -> tuple[tuple[Partition, ...], tuple[Mesh, ...]]:
+def valid_sets(
+    peers: Peers, *, any_set: bool = False
+) -> tuple[tuple[Partition, ...], tuple[Mesh, ...]]:
     """A pod gets GPUs that all reach each other, or else whole islands of them.
 
-    With no NVLink at all, no set is better than another, and any is valid.
+    With no NVLink at all, any set is valid.
     """
     if not peers:
         return (), ()
     islands = _islands(peers)
-    if len(islands) == len(peers):
+    if any_set or len(islands) == len(peers):
         return (), (_any_of([(gpu,) for gpu in peers]),)
     sets: list[tuple[str, ...]] = [(gpu,) for gpu in peers]
     meshes = []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import combinations
 
 from extender.plugin.backends.nvidia.libnvml import SWITCH, Details, Reading
 from extender.plugin.backends.nvml.islands import Peers
@@ -36,6 +37,14 @@ class Wiring:
             uuid: frozenset(other for other in self._best if self._joined(uuid, other))
             for uuid in self._best
         }
+
+    def link_counts(self) -> dict[tuple[str, str], int]:
+        """For each pair of GPUs that are joined directly, with no switch between them."""
+        counts = {
+            (one, other): max(self._best[one][other], self._best[other][one])
+            for one, other in combinations(self._best, 2)
+        }
+        return {pair: count for pair, count in counts.items() if count}
 
     def fault(self, uuid: str) -> str | None:
         wanted, now = self._best[uuid].total(), self._now[uuid].total()

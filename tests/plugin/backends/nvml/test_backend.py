@@ -51,11 +51,11 @@ async def test_bridges_decide_the_pairs_even_while_one_is_down(bench):
 )
 async def test_a_container_gets_its_own_gpus_only(bench, injection, visible, nodes, cdi):
     bench.server(driver="nvidia")
-    backend = bench.nvml(injection=injection)
+    backend = bench.nvml(injection=injection, host_root=None)
     await backend.discover()
     grant = backend.container_edits([uuid_of(B)])
     assert grant.variables == {"NVIDIA_VISIBLE_DEVICES": visible}
-    assert (grant.device_nodes, grant.cdi_devices) == (nodes, cdi)
+    assert (grant.device_nodes, grant.cdi_devices) == ([*nodes], [*cdi])
 
 
 @pytest.mark.report(27)
@@ -63,7 +63,7 @@ async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_d
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml(xid_quiet_period="10m")
     await backend.discover()
-    for xid in (13, 31, 43, 45, 68, 109):
+    for xid in (13, 31, 43, 45, 68, 94, 109):
         nvml.raise_xid(A, xid)
     nvml.raise_xid(B, 48)
     reason = "critical Xid 48; it returns after 600 s without another"
