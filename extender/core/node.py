@@ -48,7 +48,8 @@ class Node:
         if not self.unavailable and not self.active_only:
             return board
         masks = (partition.mask for partition in self.offered_partitions())
-        return Board.of(board.width, masks, () if self.active_only else board.meshes)
+        meshes = () if self.active_only else board.meshes
+        return Board.of(board.width, masks, meshes, board.locality)
 
     def partition_id(self, mask: int) -> int | None:
         return next((p.id for p in self.offered_partitions() if p.mask == mask), None)

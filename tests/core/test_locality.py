@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from extender.core.board import Board, bits
+from extender.core.layout import Device, Layout
 from extender.core.locality import NO_LOCALITY, Locality
+from extender.core.node import Node
 from extender.core.pod import Workload
 from extender.records.base import BadRecord
 from extender.records.topology import Topology
@@ -137,3 +139,11 @@ def test_no_idle_node_is_opened_for_the_sake_of_locality():
     board = server()
     fleet = fleet_of(host("idle", board=board), host("used", pod(mask("012456")), board=board))
     assert experienced().place(fleet, Workload(2), NOW).mask == mask("37")
+
+
+@pytest.mark.parametrize("status", [{"unavailable": {0: "a link is down"}}, {"active_only": True}])
+def test_a_node_that_offers_only_some_of_its_sets_still_prefers_the_closest(status):
+    devices = [Device(each, numa=int(each) // 4) for each in "01234567"]
+    layout = Layout("nvidia.com/gpu", devices, enumerate(["01", "34", "67"]))
+    node = Node(name="a", layout=layout, active=frozenset({1, 2}), **status)
+    assert best(node.offered_board(), "", 2) == "67"
