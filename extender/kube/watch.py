@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from collections.abc import Callable
 from collections.abc import Set as AbstractSet
 from contextlib import aclosing
 from typing import NoReturn, Protocol
@@ -43,11 +44,13 @@ class Watcher:
         *,
         params: Params | None = None,
         period: float = 30.0,
+        before_list: Callable[[], None] = lambda: None,
     ) -> None:
         self.synced = asyncio.Event()
         self._api, self._path, self._sink, self._clock = api, path, sink, clock
         self._params = dict(params or {})
         self._period = math.ceil(period)
+        self._before_list = before_list
         self._version: str | None = None
         self._heard_at = clock()
 
@@ -75,6 +78,7 @@ class Watcher:
                 await backoff.sleep()
 
     async def _list(self) -> str:
+        self._before_list()
         missing = set(self._sink.known())
         async for page in self._api.pages(self._path, self._params):
             for obj in page.get("items") or ():

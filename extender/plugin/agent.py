@@ -58,7 +58,7 @@ class Agent:
         self.state = state = NodeState(settings, api, backend, store, clock, metrics)
         self.ready = asyncio.Event()
         """Set once there is a device list to give to the kubelet."""
-        self._settings, self._api, self._clock = settings, api, clock
+        self._settings, self._clock = settings, clock
         self._events = Recorder(api, "fabricfit-plugin", clock)
         self._lister = PausableLister(lister)
         self.prestart = PreStart(state, self._lister, settings.activation)
@@ -207,7 +207,7 @@ class Agent:
             if not changes:
                 return
             try:
-                node.put(await self._api.annotate_node(node.name, changes))
+                await self.state.informers.annotate_node(changes)
             except ApiError as error:
                 if error.status == 404:
                     raise Transient(f"there is no node {node.name}; check --node-name") from error

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from extender.core.demand import Role
 from extender.core.pod import Pod
+from extender.plugin.ordered_sink import OrderedSink
 from extender.plugin.pod_resources import Ids, Listing, devices_of
 from extender.records.base import Json, read_version
 from extender.records.pods import read_pod
@@ -26,7 +27,7 @@ class PodAllocation:
 
     pod: Pod
     assigned: Ids  # Its assignment when first seen. Later edits are ignored.
-    first_version: int  # Its resourceVersion when first seen. In a conflict, the lower one wins.
+    first_version: int  # The lowest resourceVersion seen of it. In a conflict, the lower wins.
     adopted: bool  # It was here before this plugin started, so we may have missed its Allocate.
     allocated: Ids = NOTHING
     annotation_differs: bool = False  # From its devices, at any time. `held` then reports them.
@@ -49,10 +50,11 @@ def namespaced_name(obj: Json) -> str:
     return f"{obj['metadata'].get('namespace') or 'default'}/{obj['metadata']['name']}"
 
 
-class PodCache:
-    """A watch's sink that also takes fresh reads; the newer version of a pod wins."""
+class PodCache(OrderedSink):
+    """A watch's sink that also takes fresh reads; the later account of a pod wins."""
 
     def __init__(self, changed: Callable[[], None]) -> None:
+        super().__init__()
         self.allocations: dict[str, PodAllocation] = {}
         self.unattributed: list[Ids] = []
         """Sets that went to a pod which we could not name for certain. The next List tells."""
@@ -63,7 +65,8 @@ class PodCache:
         self._resource = ""
         self._objects: dict[str, Json] = {}
         self._uid_by_name: dict[str, str] = {}
-        self._gone: LRUCache[str, bool] = LRUCache(_REMEMBERED)
+        self._stamps: dict[str, int] = {}
+        self._gone: LRUCache[str, int] = LRUCache(_REMEMBERED)
         self._last_uid: LRUCache[str, str] = LRUCache(_REMEMBERED)
         self._unknown_holders: dict[str, Ids] = {}
         self._vacated: set[str] = set()
@@ -74,20 +77,26 @@ class PodCache:
     def known(self) -> AbstractSet[str]:
         return set(self._objects)
 
-    def put(self, obj: Json) -> None:
+    def put(self, obj: Json, asked: int | None = None) -> None:
         uid, name = self.key(obj), namespaced_name(obj)
         namesake = self._objects.get(self._uid_by_name.get(name, ""))
-        newer = not namesake or read_version(obj["metadata"]) >= read_version(namesake["metadata"])
-        if uid in self._gone or not newer:
+        overtaken = (
+            namesake
+            and self._came_after(self._stamps[self.key(namesake)], asked)
+            and read_version(obj["metadata"]) < read_version(namesake["metadata"])
+        )
+        if overtaken or self._came_after(self._gone.get(uid, 0), asked):
             return
         if namesake and self.key(namesake) != uid:
             self.drop(self.key(namesake))
-        self._objects[uid], self._uid_by_name[name] = obj, uid
+        self._gone.pop(uid, None)
+        self._objects[uid], self._uid_by_name[name], self._stamps[uid] = obj, uid, self._stamp()
         self._read(uid)
 
     def drop(self, key: str) -> None:
-        self._gone[key] = True
+        self._gone[key] = self._stamp()
         if obj := self._objects.pop(key, None):
+            del self._stamps[key]
             self._last_uid[namespaced_name(obj)] = self._uid_by_name.pop(namespaced_name(obj))
             if key in self.allocations:
                 self.of_deleted_pods.append(self.allocations[key].allocated)
@@ -220,6 +229,7 @@ class PodCache:
             )
         allocation = self.allocations[uid]
         allocation.pod = pod
+        allocation.first_version = min(allocation.first_version, pod.resource_version)
         allocation.annotation_differs |= stated != allocation.assigned
         allocation.cleared |= pod.started
         self._changed()

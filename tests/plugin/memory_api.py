@@ -20,6 +20,7 @@ class MemoryApi:
         self.lagging = False
         """Whether the watches have stalled."""
         self._history = []
+        self._oldest_watchable = 0
         self._news = {NODES: asyncio.Event(), PODS: asyncio.Event()}
 
     def store(self, path, obj, kind="MODIFIED"):
@@ -31,6 +32,18 @@ class MemoryApi:
         merged = self.node["metadata"]["annotations"] | changes
         self.node["metadata"]["annotations"] = {k: v for k, v in merged.items() if v is not None}
         self.store(NODES, self.node)
+
+    def restore_etcd(self, *, watches_notice=True):
+        """Every object is back at an early version. A watch that does not notice stays silent."""
+        for obj in (self.node, *self.pods.values()):
+            obj["metadata"]["resourceVersion"] = "1"
+        if watches_notice:
+            self._history.append((None, None))
+            self._oldest_watchable = len(self._history)
+            for news in self._news.values():
+                news.set()
+        else:
+            self.lagging = True
 
     async def request(self, method, path, *, params, body, timeout):
         self.requests.append((method, path))
@@ -46,6 +59,8 @@ class MemoryApi:
                 self._news[path].clear()
                 await self._news[path].wait()
             await asyncio.sleep(0.05)
+            if seen < self._oldest_watchable:
+                raise ApiError(504, "Too large resource version")
             while seen < len(self._history) and not (self.lagging or self.down):
                 where, event = self._history[seen]
                 seen += 1
