@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from extender.core.board import Board
 from extender.core.holds import Hold, hold_owners
 from extender.core.layout import Layout
+from extender.plugin.bypass import UNKNOWN
 from extender.plugin.identity import ContainerRequest
 from extender.plugin.pod_cache import NOTHING, PodAllocation
 from extender.plugin.pod_resources import Ids
-
-_REMEDY = "leave nodeName unset and let the fabricfit scheduler place the pod"
 
 
 class Refused(Exception):
@@ -51,7 +50,7 @@ class Allocator:
     def assignment_problem(self, allocation: PodAllocation, available: Ids) -> str | None:
         """Why this pod cannot have the set that it was assigned."""
         if not allocation.assigned:
-            return "it has no assignment"
+            return allocation.bypass.cause
         if objection := self.objection(allocation, allocation.assigned):
             return objection
         if missing := allocation.assigned - available:
@@ -67,9 +66,7 @@ class Allocator:
         """The whole set for a pod that has nothing yet: its assignment, or else the best."""
         if allocation and allocation.pod.demand.problem:
             raise Refused(allocation.pod.demand.problem)
-        why = (
-            self.assignment_problem(allocation, available) if allocation else "it has no assignment"
-        )
+        why = self.assignment_problem(allocation, available) if allocation else UNKNOWN.cause
         if allocation and why is None:
             return allocation.assigned
         if reason := self.closed or self.restricted:
@@ -81,9 +78,9 @@ class Allocator:
         for pool in (free - self.still_open, free):
             if mask := self.offered.best(self._all_but(pool), size):
                 return frozenset(self.layout.ids(mask))
-        remedy = (
-            "delete it to have it placed again" if allocation and allocation.assigned else _REMEDY
-        )
+        remedy = (allocation.bypass if allocation else UNKNOWN).remedy
+        if allocation and allocation.assigned:
+            remedy = "delete it to have it placed again"
         raise Refused(f"no valid set of {size} is free for this pod, and {why}; {remedy}")
 
     def complete(self, allocation: PodAllocation, begun: Ids) -> Ids:

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from extender.core.demand import Role
 from extender.core.pod import Pod
+from extender.plugin.bypass import Bypass, read_bypass
 from extender.plugin.ordered_sink import OrderedSink
 from extender.plugin.pod_resources import Ids, Listing, devices_of
 from extender.records.base import Json, read_version
@@ -27,6 +28,7 @@ class PodAllocation:
 
     pod: Pod
     assigned: Ids  # Its assignment when first seen. Later edits are ignored.
+    bypass: Bypass  # Why it has no assignment, if it has none.
     first_version: int  # The lowest resourceVersion seen of it. In a conflict, the lower wins.
     adopted: bool  # It was here before this plugin started, so we may have missed its Allocate.
     allocated: Ids = NOTHING
@@ -224,6 +226,7 @@ class PodCache(OrderedSink):
             self.allocations[uid] = PodAllocation(
                 pod=pod,
                 assigned=stated,
+                bypass=read_bypass(self._objects[uid]),
                 first_version=pod.resource_version,
                 adopted=not self.listings,
             )

@@ -103,6 +103,28 @@ def test_pods_that_bypass_the_extender_and_terminating_ones_keep_their_sets(lab)
     assert "no 3-GPU partition; sizes are 1, 2, 4, 8" in refusal
 
 
+def test_a_refused_pod_is_told_how_it_bypassed_the_extender(lab):
+    lab.start_node("hgx", annotations={"fabricfit.io/withhold": "0, 4"})
+
+    def refusal(name, scheduler=None, **options):
+        lab.create_pod(name, 4, scheduler=scheduler, **options)
+        if "node" not in options:
+            lab.bind(name, "hgx")
+        return lab.wait_phase(name, "Failed")["status"]["message"]
+
+    said = refusal("plain")
+    assert "scheduler default-scheduler placed it by GPU count alone; set schedulerName" in said
+    assert "admission.inject.enabled=true" in said
+    assert "nodeName" not in said
+
+    said = refusal("other", "volcano")
+    assert "scheduler volcano placed it by GPU count alone; set schedulerName" in said
+    assert "inject" not in said
+
+    assert "alone; check that the extender manages this node" in refusal("ours", "fabricfit")
+    assert "because its spec sets nodeName" in refusal("pinned", node="hgx")
+
+
 def test_adoption_reports_what_running_pods_hold_and_disturbs_none(lab):
     counting = lab.start_counting_node("hgx")
     old = {
