@@ -4,7 +4,7 @@ from functools import cache
 
 from deploy.chart import render
 from extender.lab import ControlPlane, Lab, pod, wait_for
-from extender.lab.manifests import ASSIGNMENT
+from tests.deploy import policies
 
 NAMESPACE = "kube-system"  # Where the shipped scheduler configuration has its lease.
 
@@ -34,17 +34,6 @@ def _rendered(*composable):
     return [o for o in render(values, namespace=NAMESPACE) if o["kind"] in _RIGHTS + _POLICIES]
 
 
-def assignments_are_guarded(api):
-    """Admission comes before the search for the pod, so this gets a 403 or else a 404."""
-    binding = {
-        "metadata": {"name": "nobody", "annotations": {ASSIGNMENT: "{}"}},
-        "target": {"name": "nowhere"},
-    }
-    somebody = {"Impersonate-User": "somebody", "Impersonate-Group": "system:masters"}
-    path = "/api/v1/namespaces/default/pods/nobody/binding"
-    return api.http.post(path, json=binding, headers=somebody).status_code == 403
-
-
 def may(api, account, verb, resource, group="", namespace=NAMESPACE):
     resource, _, subresource = resource.partition("/")
     request = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
@@ -61,11 +50,9 @@ class GuardedPlane(ControlPlane):
         rights = [each for each in render(namespace=NAMESPACE) if each["kind"] in _RIGHTS]
         (lease,) = (each["subjects"] for each in rights if each["kind"] == "RoleBinding")
         lease.append(lease[0] | {"name": "fabricfit-extender"})
-        # Policies take effect in the order of their creation, and we can see this one do so.
-        last = sorted(_rendered(), key=lambda o: o["metadata"]["name"].endswith("assignments"))
-        for manifest in rights + last:
+        for manifest in rights + _rendered():
             self.api.apply(manifest)
-        wait_for(lambda: assignments_are_guarded(self.api), "the policies to take effect")
+        policies.settle(self.api)
         self.keep_what_exists()
 
 
@@ -115,10 +102,16 @@ class GuardedLab(Lab):
         return super().start_extender(settings, **options)
 
     def _grant(self, *composable):
-        """Until the next wipe."""
+        """Until the end of the test. RBAC is read from watches too, so a change takes a while."""
         role, binding = (each for each in _rendered(*composable) if each not in _rendered())
         self.api.apply(role)
         self.api.apply(binding)
         rule = role["rules"][-1]
         right = rule["verbs"][0], rule["resources"][0], rule["apiGroups"][0]
         wait_for(lambda: may(self.api, "fabricfit-extender", *right), "the integration's rights")
+
+        def revoke():
+            self.api.delete(f"{self.api.collection(binding)}/{binding['metadata']['name']}")
+            wait_for(lambda: not may(self.api, "fabricfit-extender", *right), "the rights to lapse")
+
+        self.cleanup.callback(revoke)

@@ -14,9 +14,9 @@ from pathlib import Path
 import yaml
 
 from deploy.chart import CHART, helm
-from extender.lab import free_port, wait_for
+from extender.lab import free_port
 from extender.lab.binaries import binary, kubernetes_binary
-from tests.deploy.accounts import assignments_are_guarded
+from tests.deploy import policies
 
 NAMESPACE = "fabricfit"
 
@@ -24,7 +24,6 @@ _MOUNTED = re.compile(r"(?<![\w./-])/(etc/fabricfit|var/lib|var/run|host)/")
 _ADDRESS = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1):(8888|8080|9610)\b")
 _GROUPS = {"deployments": "apps", "statefulsets": "apps", "daemonsets": "apps"}
 _DELEGATED = ("authentication", "authorization")
-_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 
 
 class Release:
@@ -37,9 +36,7 @@ class Release:
         return self
 
     def __exit__(self, *_):
-        """Policies outlive their deletion by a moment, which the next test must not notice."""
-        self.lab.api.delete(_BINDINGS)
-        wait_for(lambda: not assignments_are_guarded(self.lab.api), "the policies to lapse")
+        policies.lift(self.lab.api)
 
     def helm(self, *arguments, values=None):
         flags = ["--namespace", NAMESPACE]
@@ -48,7 +45,7 @@ class Release:
     def install(self, values=None):
         """Or upgrade. Returns what Helm prints."""
         notes = self.helm("upgrade", "--install", "fabricfit", CHART, values=values)
-        wait_for(lambda: assignments_are_guarded(self.lab.api), "the policies to take effect")
+        policies.settle(self.lab.api)
         return notes
 
     def shell(self, script, **variables):
@@ -64,6 +61,8 @@ class Release:
             text=True,
         )
         assert result.returncode == 0, result.stderr
+        if re.search(r"\b(helm|apply) ", script):
+            policies.settle(self.lab.api)
         return result
 
     def items(self, kind):
@@ -143,6 +142,7 @@ class Pod:
         file.write_text(yaml.safe_dump(config))
         arguments += [f"--{who}-kubeconfig={self._kubeconfig}" for who in _DELEGATED]
         arguments += self._lab.plane.keys.serving_flags(self.port(10259))
+        arguments += self._lab.plane.feature_flags
         return [kubernetes_binary(program), *arguments], env
 
     def _mount(self, mount):
@@ -159,7 +159,7 @@ class Pod:
             (folder / name).write_text(text)
 
     def _host_folder(self, volume):
-        if volume["type"] == "Directory":
+        if volume["type"] == "Directory" and volume["path"] != "/":
             return self._host[volume["path"]]
         made = self._lab.folder / f"host-{self.spec['nodeName']}{volume['path']}"
         made.mkdir(parents=True, exist_ok=True)
