@@ -25,6 +25,10 @@ profiles:
       - name: PodTopologySpread
         args:
           defaultingType: List
+      # A sample of the nodes can miss the only one where an eviction frees a whole set.
+      - name: DefaultPreemption
+        args:
+          minCandidateNodesPercentage: 100
 extenders:
   - urlPrefix: http://127.0.0.1:8888
     filterVerb: filter

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -13,7 +14,7 @@ from extender.lab.binaries import binary
 
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "deploy/helm/fabricfit"
-KUBERNETES = "v1.34.3"
+KUBERNETES = "v1.36.4"
 """The release that the plain manifests are for."""
 
 
@@ -42,7 +43,10 @@ def render(
     release: str = "fabricfit",
     namespace: str = "fabricfit",
     kubernetes: str = KUBERNETES,
+    apis: Sequence[str] = (),
 ) -> list[Json]:
-    flags = f"--namespace={namespace}", f"--kube-version={kubernetes}"
+    """`apis` are those that the cluster serves beyond Helm's own list."""
+    flags = [f"--namespace={namespace}", f"--kube-version={kubernetes}"]
+    flags += [f"--api-versions={api}" for api in apis]
     text = helm("template", release, CHART, *flags, values=values)
     return [document for document in yaml.safe_load_all(text) if document]

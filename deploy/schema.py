@@ -57,6 +57,16 @@ _IMAGE = _record(
     digest=_matching("|sha256:[0-9a-f]{64}"),
     pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
 )
+_SELECTOR = _record(
+    matchLabels=_STRINGS,
+    matchExpressions=_list(
+        _record(
+            key=_TEXT,
+            operator={"enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+            values=_list(_TEXT),
+        )
+    ),
+)
 _POD = {
     "port": _PORT,
     "resources": _RESOURCES,
@@ -93,6 +103,7 @@ def values_schema() -> Json:
     values = _record(
         image=_IMAGE,
         imagePullSecrets=_list(_record(name=_TEXT)),
+        commonLabels=_STRINGS,
         schedulerName=_DOMAIN_NAME,
         managedResources=_list(_matching(r"[a-z0-9.-]+/[\w.-]+"), minItems=1, uniqueItems=True),
         managedNodes=_TEXT,
@@ -134,6 +145,7 @@ def values_schema() -> Json:
             trustedUsers=_list(_TEXT),
             trustedGroups=_list(_TEXT),
             bypass=_record(action={"enum": ["warn", "deny", "ignore"]}, namespaceSelector=_MAP),
+            inject=_record(enabled=_FLAG, namespaceSelector=_SELECTOR),
         ),
         networkPolicy=_record(enabled=_FLAG, readers=_list(_MAP)),
         monitoring=_record(
@@ -142,7 +154,9 @@ def values_schema() -> Json:
             dashboard=_record(enabled=_FLAG, labels=_STRINGS),
         ),
     )
-    values["properties"]["global"] = _MAP  # Helm adds it to a chart that another depends on.
+    # A chart that depends on this one shares all of its own global values.
+    registry = _matching(r"|[\w.-]+(:[0-9]+)?(/[\w.-]+)*/?")
+    values["properties"]["global"] = _MAP | {"properties": {"imageRegistry": registry}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         **values,

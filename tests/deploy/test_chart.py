@@ -1,5 +1,7 @@
 """What the chart renders, and what it refuses."""
 
+import json
+import re
 import tomllib
 
 import pytest
@@ -11,6 +13,8 @@ from extender.lab.components import shipped_scheduler_config
 from extender.plugin.backends.nvidia.module_maps import choose_map
 from extender.plugin.settings import PluginSettings
 from extender.serve.settings import ServeSettings
+
+WORKLOADS = ("Deployment", "DaemonSet", "Job", "CronJob")
 
 
 def find(objects, kind, name):
@@ -77,6 +81,66 @@ def test_the_schedulers_tag_is_the_clusters_version_without_its_vendor(version):
 
     assert pod_of(objects)["spec"]["containers"][0]["image"].endswith("kube-scheduler:v1.31.4")
     assert any(each["kind"] == "ResourceQuota" for each in objects) == ("gke" in version)
+
+
+@pytest.mark.parametrize(
+    ("version", "tag"),
+    [
+        ("1.36", "v1.36.4"),
+        ("v1.30.100", "v1.30.14"),
+        ("v1.37.0-rc.1", "v1.37.0-rc.1"),
+        ("v1.38.0-alpha.0.12+abc", "v1.38.0"),
+    ],
+)
+def test_a_version_that_upstream_has_no_image_for_gets_one_that_it_has(version, tag):
+    (scheduler,) = pod_of(render(kubernetes=version))["spec"]["containers"]
+
+    assert scheduler["image"] == f"registry.k8s.io/kube-scheduler:{tag}"
+
+
+def test_a_minor_version_with_no_known_image_needs_a_tag():
+    with pytest.raises(HelmError, match=r"set scheduler\.image\.tag to a release of 1\.45"):
+        render(kubernetes="1.45")
+
+    assert render({"scheduler": {"image": {"tag": "v1.45.2"}}}, kubernetes="1.45")
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "off"),
+    [
+        ({}, True),
+        ({"image": {"tag": "v1.34.3"}}, False),
+        ({"image": {"digest": f"sha256:{'0' * 64}"}}, False),
+        ({"extraArgs": ["--feature-gates=GenericWorkload=true"]}, False),
+    ],
+)
+def test_native_gang_scheduling_is_turned_off_only_where_the_gate_is_known_to_exist(scheduler, off):
+    objects = render({"scheduler": scheduler}, kubernetes="v1.35.4")
+
+    arguments = pod_of(objects)["spec"]["containers"][0]["args"]
+    assert ("--feature-gates=GenericWorkload=false" in arguments) == off
+
+
+@pytest.mark.parametrize("repository", ["fabricfit", "example.com:5000/fabricfit"])
+def test_a_mirror_serves_every_image_and_common_labels_reach_all_but_the_selectors(repository):
+    values = {
+        "global": {"imageRegistry": "mirror.example.com/team/", "ofTheParentChart": 1},
+        "image": {"repository": repository},
+        "commonLabels": {"team": "ml", "app.kubernetes.io/component": "mine"},
+        "defrag": {"enabled": True},
+        "doctor": {"nodes": ["a"]},
+        "monitoring": {each: {"enabled": True} for each in ("podMonitor", "prometheusRule")},
+    }
+    objects = render(values)
+
+    specs = [each["spec"] for each in objects if each["kind"] in WORKLOADS]
+    pods = [spec.get("jobTemplate", {"spec": spec})["spec"]["template"] for spec in specs]
+    assert len(pods) == len(WORKLOADS)
+    images = set(re.findall(r'"image": "(.*?):[^:]*?"', json.dumps(pods)))
+    assert images == {f"mirror.example.com/team/{name}" for name in ("fabricfit", "kube-scheduler")}
+    for labels in (each["metadata"]["labels"] for each in objects + pods):
+        assert labels["team"] == "ml" and labels["app.kubernetes.io/component"] != "mine"
+    assert "team" not in json.dumps([each.get("spec", {}).get("selector") for each in objects])
 
 
 def test_rights_and_secrets_come_only_with_what_needs_them():

@@ -1,11 +1,7 @@
 """The Dockerfile's own steps, in a scratch folder and with no container."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx
 import pytest
@@ -13,40 +9,13 @@ import pytest
 from deploy.chart import ROOT
 from extender.lab import free_port, h100
 from extender.lab.binaries import kubernetes_binary
-
-PREFIX = "/opt/fabricfit"
-
-
-def steps(instruction):
-    lines = (ROOT / "Dockerfile").read_text().replace("\\\n", "").splitlines()
-    return [line.split(None, 1)[1] for line in lines if line.startswith(f"{instruction} ")]
-
-
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+from tests.deploy.dockerfile import install, run, steps
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """What the last stage copies. The sources are gone by then, as they are in the image."""
-    source, prefix = tmp_path_factory.mktemp("src"), tmp_path_factory.mktemp("opt")
-    allowed = (ROOT / ".dockerignore").read_text().split()
-    for *names, target in (step.split() for step in steps("COPY") if "--from" not in step):
-        for name in names:
-            assert f"!{name}" in allowed
-            if (ROOT / name).is_dir():
-                skip = shutil.ignore_patterns("__pycache__")
-                shutil.copytree(ROOT / name, source / target, ignore=skip)
-            else:
-                shutil.copy(ROOT / name, source / target)
-    (install,) = steps("RUN")
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    # Compiling the dependencies would take most of the time. pip reads "false" here as "skip it".
-    env = os.environ | {"PATH": path, "PIP_NO_COMPILE": "false"}
-    run("sh", "-c", install.replace(PREFIX, str(prefix)), cwd=source, env=env)
-    shutil.rmtree(source)
+    prefix = tmp_path_factory.mktemp("opt")
+    install(prefix)
     yield prefix
     shutil.rmtree(prefix)
 

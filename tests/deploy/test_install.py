@@ -4,7 +4,7 @@ import httpx
 import pytest
 import yaml
 
-from deploy.chart import ROOT, render
+from deploy.chart import CHART, ROOT, render
 from extender.lab import ApiError
 from tests.deploy.hgx_pool import HgxPool
 from tests.deploy.manual import example
@@ -45,6 +45,16 @@ def test_the_first_commands_of_the_manual_install_a_scheduler_that_places_pods(r
     assert "fabricfit" in httpx.get(extender.url).text
     for verb in ("filter", "prioritize", "bind", "preempt"):
         assert httpx.post(f"{extender.url}/{verb}", json={}).status_code in (404, 405)
+
+
+@pytest.mark.parametrize(("behind", "warned"), [(-1, True), (1, False), (2, True)])
+def test_helm_warns_of_a_scheduler_outside_the_supported_skew(release, behind, warned):
+    minor = int(release.lab.plane.version.split(".")[1]) - behind
+    values = {"scheduler": {"image": {"tag": f"v1.{minor}.0"}}}
+
+    output = release.helm("install", "fabricfit", CHART, "--dry-run=server", values=values)
+
+    assert (f"WARNING: kube-scheduler is 1.{minor} " in output) == warned
 
 
 def test_a_kata_pool_passes_the_doctor_and_keeps_its_pod_through_an_upgrade(release):
@@ -120,7 +130,7 @@ def test_the_plain_manifests_install_with_images_of_ones_own(release):
     assert [each["image"].rpartition(":")[0] for each in pod["initContainers"]] == [
         "registry.example.com/fabricfit"
     ]
-    assert pod["containers"][0]["image"].endswith(":v1.32.9")
+    assert pod["containers"][0]["image"].endswith(":v1.37.4")
 
 
 def test_the_scheduled_defrag_moves_a_pod_with_only_its_own_rights(release):

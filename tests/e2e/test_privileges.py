@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from extender.lab import ApiError, container, pod, wait_for
+from extender.lab import ApiError, container, pod
 from extender.lab.cluster import pod_path
 from extender.lab.manifests import ASSIGNMENT, STOCK_SCHEDULER
 from tests.deploy.accounts import NAMESPACE, may
+from tests.deploy.workloads import warnings, workload
 
 COMPOSABLE = "watch", "composableresources", "cro.hpsys.ibm.ie.com"
 
@@ -52,21 +53,20 @@ def binding(name, record, **metadata):
     return {"metadata": metadata, "target": {"name": "a"}}
 
 
-def warnings(api, manifest):
-    reply = api.http.post(api.collection(manifest), json=manifest).raise_for_status()
-    return " ".join(reply.headers.get_list("Warning"))
-
-
-def workload(kind, template):
-    template = {"metadata": {"labels": {"app": "x"}}, "spec": template["spec"]}
-    if kind in ("Job", "CronJob"):
-        template["spec"] = template["spec"] | {"restartPolicy": "Never"}
-        version, spec = "batch/v1", {"template": template}
-    else:
-        version, spec = "apps/v1", {"template": template, "selector": {"matchLabels": {"app": "x"}}}
-    if kind == "CronJob":
-        spec = {"schedule": "@daily", "jobTemplate": {"spec": spec}}
-    return {"apiVersion": version, "kind": kind, "metadata": {"generateName": "x"}, "spec": spec}
+def schemaless_definition(group, kind):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
 def test_a_plugin_changes_only_two_annotations_of_its_own_node(lab):
@@ -91,6 +91,17 @@ def test_a_plugin_changes_only_two_annotations_of_its_own_node(lab):
         assert_denied(plugin.patch, "/api/v1/nodes/own", change, because="may change only")
 
 
+@pytest.mark.parametrize("key", ["fabricfit.io/withhold", "fabricfit.io/withheld-by"])
+def test_a_plugin_may_put_a_withholding_back_but_not_take_it_away(lab, key):
+    lab.add_node("own")
+    plugin = lab.plane.client(lab.credentials.plugin("own"))
+
+    plugin.patch("/api/v1/nodes/own", notes({key: "3"}))
+
+    for change in (notes({key: "4"}), notes({key: None})):
+        assert_denied(plugin.patch, "/api/v1/nodes/own", change, because="may change only")
+
+
 @pytest.mark.parametrize("account", ["extender", "defrag"])
 def test_who_holds_sets_cannot_rewrite_what_plugins_and_operators_say(lab, account):
     lab.add_node("a", annotations={"fabricfit.io/withhold": "3"})
@@ -99,6 +110,7 @@ def test_who_holds_sets_cannot_rewrite_what_plugins_and_operators_say(lab, accou
     api.patch("/api/v1/nodes/a", notes({"fabricfit.io/hold": "{}"}))
 
     theirs = ["fabricfit.io/topology", "fabricfit.io/status", "fabricfit.io/withhold", "other"]
+    theirs.append("fabricfit.io/withheld-by")
     for change in [*beyond_annotations(), *(notes({key: "x"}) for key in theirs)]:
         assert_denied(api.patch, "/api/v1/nodes/a", change, because="may change only")
 
@@ -196,6 +208,25 @@ def test_gpus_under_another_scheduler_get_a_warning_with_the_line_to_add(lab, ki
     assert told("f", 0, scheduler=STOCK_SCHEDULER, limits={"example.com/nic": 1}) == ""
 
 
+@pytest.mark.parametrize(
+    ("kind", "place"),
+    [("VirtualMachineInstance", "spec"), ("VirtualMachine", "spec.template.spec")],
+)
+def test_a_virtual_machine_with_gpus_gets_the_warning_too(lab, kind, place):
+    lab.api.create(schemaless_definition("kubevirt.io", kind))
+
+    def told(field, resource="nvidia.com/pgpu", **more):
+        spec = {"domain": {"devices": {field: [{"name": "a", "deviceName": resource}]}}} | more
+        spec = spec if place == "spec" else {"template": {"spec": spec}}
+        metadata = {"generateName": "vm"}
+        machine = {"apiVersion": "kubevirt.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+        return warnings(lab.api, machine)
+
+    line = f"under {place}: schedulerName: fabricfit"
+    assert line in told("gpus") and line in told("hostDevices")
+    assert told("gpus", schedulerName="fabricfit") == told("hostDevices", "example.com/nic") == ""
+
+
 @pytest.mark.report(35)
 def test_denial_stops_new_pods_but_not_the_scaling_of_what_was_there(release):
     api = release.lab.api
@@ -205,8 +236,7 @@ def test_denial_stops_new_pods_but_not_the_scaling_of_what_was_there(release):
 
     release.install({"admission": {"bypass": {"action": "deny"}}})
 
-    trial = f"{api.collection(stray)}?dryRun=All"
-    wait_for(lambda: api.http.post(trial, json=stray).status_code == 403, "the denial")
+    assert_denied(api.create, stray, because="schedulerName: fabricfit")
     api.patch(path, {"spec": {"replicas": 0}})
     change = {"spec": {"template": {"spec": {"hostname": "new"}}}}
     assert_denied(api.patch, path, change, because="schedulerName: fabricfit")

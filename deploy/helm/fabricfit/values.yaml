@@ -6,6 +6,11 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+global:
+  # A mirror, such as mirror.example.com/team. It replaces the registry in both images' repositories.
+  imageRegistry: ""
+# Added to every object and pod, and to no selector.
+commonLabels: {}
 
 # What pods put in spec.schedulerName.
 schedulerName: fabricfit
@@ -26,7 +31,7 @@ scheduler:
   replicas: 2
   image:
     repository: registry.k8s.io/kube-scheduler
-    # By default the cluster's own version, less any vendor's suffix.
+    # By default the cluster's own version, or an upstream release of the same minor version.
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
@@ -129,6 +134,7 @@ doctor:
   nodes: []
   plugin: fabric-manager
   # Where it looks for the DaemonSets that detaching needs, if that entry sets nvml.composable.
+  # admission.inject leaves this namespace alone.
   gpuOperatorNamespace: gpu-operator
 
 # `fabricfit defrag --apply` on a schedule. It evicts only pods that are marked movable.
@@ -149,6 +155,12 @@ admission:
   # What happens to a GPU pod or workload that would bypass fabricfit: warn, deny or ignore.
   bypass:
     action: warn
+    namespaceSelector: {}
+  # Gives our schedulerName to new GPU pods that name the default scheduler or none. It needs
+  # MutatingAdmissionPolicy, which is on from Kubernetes 1.36.
+  inject:
+    enabled: false
+    # Empty means every namespace.
     namespaceSelector: {}
 
 # The page has no login. This admits only these peers to the read-only listener.

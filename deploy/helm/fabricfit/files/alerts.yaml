@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: Pods have been waiting for sets that no node has free.
           description: Add {{ $labels.resource }} nodes. The Cluster Autoscaler may not see the need.
+      - alert: FabricfitLongWait
+        expr: max(fabricfit_longest_wait_seconds) > 4 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A GPU pod has been waiting for more than four hours.
+          description: "`kubectl fabricfit explain POD` says why a pod waits."
 
   - name: fabricfit-plugin
     rules:

@@ -62,3 +62,29 @@ spec:
 ---
 {{ include "fabricfit.enforce" (list .root $suffix (list "Deny")) }}
 {{- end }}
+
+{{/* Whether a pod's spec has a managed resource, in CEL. Takes (list ROOT EXPRESSION_OF_THE_SPEC). */}}
+{{- define "fabricfit.asksForGpus" -}}
+({{ last . }}.containers + {{ last . }}.?initContainers.orValue([])).exists(container,
+{{ toJson (first .).Values.managedResources }}.exists(name,
+container.?resources.?limits[?name].orValue('0') != '0'))
+{{- end }}
+
+{{- define "fabricfit.gpuOperatorNamespaces" -}}
+{{ list .Values.doctor.gpuOperatorNamespace "nvidia-gpu-operator" | uniq | toJson }}
+{{- end }}
+
+{{/* Whether admission.inject covers the request's namespace, in CEL. */}}
+{{- define "fabricfit.injectsHere" -}}
+{{- $values := .Values.admission.inject | default dict -}}
+{{- $selector := $values.namespaceSelector | default dict -}}
+{{- $rules := $selector.matchExpressions | default list -}}
+{{- range $key, $value := $selector.matchLabels -}}
+  {{- $rules = append $rules (dict "key" $key "operator" "In" "values" (list $value)) -}}
+{{- end -}}
+{{- $values.enabled | default false }} && !(request.namespace in {{ include "fabricfit.gpuOperatorNamespaces" . }})
+{{- range $rules }} &&
+{{ if has .operator (list "NotIn" "DoesNotExist") }}!{{ end }}namespaceObject.metadata.?labels[?{{ toJson .key }}]
+{{- if .values }}.optMap(value, value in {{ toJson .values }}).orValue(false){{ else }}.hasValue(){{ end }}
+{{- end }}
+{{- end }}

@@ -93,7 +93,7 @@ volumeMounts:
 {{- $host := include "fabricfit.host" . -}}
 metadata:
   labels:
-    {{- merge (include "fabricfit.labels" (list . "extender") | fromYaml) $values.podLabels | toYaml | nindent 4 }}
+    {{- include "fabricfit.labelsWith" (list . "extender" $values.podLabels) | nindent 4 }}
   annotations:
     checksum/config: {{ include "fabricfit.extenderFiles" . | sha256sum | quote }}
     kubectl.kubernetes.io/default-container: extender

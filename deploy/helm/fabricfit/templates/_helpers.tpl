@@ -13,9 +13,17 @@ app.kubernetes.io/component: {{ last . | quote }}
 
 {{- define "fabricfit.labels" -}}
 {{- $root := first . -}}
-{{ include "fabricfit.selector" . }}
-app.kubernetes.io/version: {{ $root.Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ $root.Release.Service }}
+{{- $own := include "fabricfit.selector" . | fromYaml -}}
+{{- $_ := set $own "app.kubernetes.io/version" $root.Chart.AppVersion -}}
+{{- $_ = set $own "app.kubernetes.io/managed-by" $root.Release.Service -}}
+{{- merge $own ($root.Values.commonLabels | default dict) | toYaml -}}
+{{- end }}
+
+{{/* A pod's or a monitor's own labels win over commonLabels. Takes (list ROOT COMPONENT LABELS). */}}
+{{- define "fabricfit.labelsWith" -}}
+{{- $ours := include "fabricfit.labels" (initial .) | fromYaml -}}
+{{- $fixed := pick $ours "app.kubernetes.io/name" "app.kubernetes.io/instance" "app.kubernetes.io/component" "app.kubernetes.io/version" "app.kubernetes.io/managed-by" -}}
+{{- merge $fixed (last .) $ours | toYaml -}}
 {{- end }}
 
 {{- define "fabricfit.user" -}}
@@ -43,24 +51,9 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{ prepend (keys .Values.scheduler.profiles | sortAlpha) .Values.schedulerName | uniq | toJson }}
 {{- end }}
 
-{{/* Takes (list IMAGE_VALUES DEFAULT_TAG). */}}
-{{- define "fabricfit.imageOf" -}}
-{{- $image := first . -}}
-{{- if $image.digest -}}
-image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
-{{- else -}}
-image: {{ printf "%s:%s" $image.repository ($image.tag | default (last .)) | quote }}
-{{- end }}
-imagePullPolicy: {{ $image.pullPolicy }}
-{{- end }}
-
-{{- define "fabricfit.image" -}}
-{{ include "fabricfit.imageOf" (list .Values.image .Chart.AppVersion) }}
-{{- end }}
-
-{{/* Upstream has no image for v1.31.4-eks-2d5f260 or v1.31.4+k3s1. */}}
-{{- define "fabricfit.upstreamVersion" -}}
-v{{ regexFind "[0-9]+\\.[0-9]+\\.[0-9]+" .Capabilities.KubeVersion.Version }}
+{{/* "true", or nothing. */}}
+{{- define "fabricfit.isOpenShift" -}}
+{{ if or (eq (toString .Values.platform) "openshift") (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}true{{ end }}
 {{- end }}
 
 {{/* Takes (list ROOT ACCOUNT). */}}
@@ -77,9 +70,12 @@ imagePullSecrets:
 {{- define "fabricfit.restrictedPod" -}}
 securityContext:
   runAsNonRoot: true
+  {{- /* OpenShift picks these from the namespace's range, and refuses any others. */}}
+  {{- if not (include "fabricfit.isOpenShift" .) }}
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+  {{- end }}
   seccompProfile:
     type: RuntimeDefault
 {{- end }}

@@ -32,6 +32,8 @@ It gains `files`, which is its ConfigMap, and `mounts`, which lists the host's f
   {{- $mounts = append $mounts $libraries -}}
 {{- else if eq $plugin.backend "ascend" -}}
   {{- $mounts = append $mounts (dict "name" "driver" "from" $host.ascendDriver "to" "/usr/local/Ascend/driver" "readOnly" true) -}}
+  {{- /* Often the only place of npu-smi. */ -}}
+  {{- $mounts = append $mounts (dict "name" "tools" "from" "/usr/local/sbin" "to" "/usr/local/sbin" "readOnly" true "create" true) -}}
 {{- else if eq $plugin.backend "fabric-manager" -}}
   {{- $_ := set $own "fabric_manager" (set $nvidia "library" "/host/lib/libnvfm.so.1") -}}
   {{- $mounts = append $mounts $libraries -}}
@@ -107,7 +109,7 @@ env:
         fieldPath: spec.nodeName
   {{- if eq $plugin.backend "ascend" }}
   - name: LD_LIBRARY_PATH
-    value: /usr/local/Ascend/driver/lib64/common:/usr/local/Ascend/driver/lib64/driver
+    value: /usr/local/Ascend/driver/lib64:/usr/local/Ascend/driver/lib64/common:/usr/local/Ascend/driver/lib64/driver
   {{- end }}
   {{- with $plugin.extraEnv }}
   {{- toYaml . | nindent 2 }}

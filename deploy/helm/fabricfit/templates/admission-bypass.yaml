@@ -24,32 +24,51 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [jobs, cronjobs]
+      - apiGroups: [kubevirt.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [virtualmachines, virtualmachineinstances]
   variables:
-    # The pod's spec, and in an update the earlier one after it.
+    # The pod's or the virtual machine's spec, and in an update the earlier one after it.
     - name: specs
       expression: >-
         (request.operation == 'CREATE' ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(it,
-        request.kind.kind == 'Pod' ? it.spec :
+        request.kind.kind in ['Pod', 'VirtualMachineInstance'] ? it.spec :
         request.kind.kind == 'CronJob' ? it.spec.jobTemplate.spec.template.spec :
         it.spec.template.spec)
     - name: path
       expression: >-
-        request.kind.kind == 'Pod' ? 'spec' :
+        request.kind.kind in ['Pod', 'VirtualMachineInstance'] ? 'spec' :
         request.kind.kind == 'CronJob' ? 'spec.jobTemplate.spec.template.spec' :
         'spec.template.spec'
     - name: pod
       expression: variables.specs[0]
+    # A virtual machine's instance type may name a scheduler, and cannot be read from here.
+    - name: gpus
+      expression: >-
+        request.kind.group == 'kubevirt.io' ?
+        !has(dyn(object).spec.instancetype) &&
+        (variables.pod.?domain.?devices.?gpus.orValue([]) +
+        variables.pod.?domain.?devices.?hostDevices.orValue([])).exists(device,
+        device.?deviceName.orValue('') in {{ toJson .Values.managedResources }}) :
+        {{- include "fabricfit.asksForGpus" (list . "variables.pod") | nindent 8 }}
     # Scaling or deleting a workload that was there before must stay possible.
     - name: exempt
       expression: >-
-        size(variables.specs) == 2 && variables.pod == variables.specs[1] ||
-        !(variables.pod.containers + variables.pod.?initContainers.orValue([])).exists(container,
-        {{ toJson .Values.managedResources }}.exists(name,
-        container.?resources.?limits[?name].orValue('0') != '0'))
+        size(variables.specs) == 2 && (variables.pod == variables.specs[1] ||
+        request.kind.kind == 'VirtualMachineInstance') || !variables.gpus
+    - name: scheduler
+      expression: variables.pod.?schedulerName.orValue('')
+    # This workload's pods will be given our scheduler as they are created.
+    - name: injected
+      expression: >-
+        !(request.kind.kind in ['Pod', 'DaemonSet']) && !has(variables.pod.nodeName) &&
+        variables.scheduler in ['', 'default-scheduler'] &&
+        {{- include "fabricfit.injectsHere" . | nindent 8 }}
   validations:
     - expression: >-
-        variables.exempt ||
-        variables.pod.?schedulerName.orValue('') in {{ include "fabricfit.schedulerNames" . }}
+        variables.exempt || variables.injected ||
+        variables.scheduler in {{ include "fabricfit.schedulerNames" . }}
       reason: Forbidden
       messageExpression: >-
         'another scheduler only counts GPUs, and may pick a node with no valid set; ' +

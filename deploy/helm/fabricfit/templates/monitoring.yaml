@@ -6,7 +6,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   {{- $metadata := include "fabricfit.metadata" (list $ $role $role) | fromYaml }}
-  {{- merge $metadata (pick $values.podMonitor "labels") | toYaml | nindent 2 }}
+  {{- set $metadata "labels" (include "fabricfit.labelsWith" (list $ $role $values.podMonitor.labels) | fromYaml) | toYaml | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -14,6 +14,10 @@ spec:
   podMetricsEndpoints:
     - interval: {{ $values.podMonitor.interval }}
       port: http
+      {{- if eq $role "extender" }}
+      # Otherwise the `namespace` of fabricfit_namespace_gpus would be that of the extender's pod.
+      honorLabels: true
+      {{- end }}
       # The alerts and the dashboard rely on these two labels.
       relabelings:
         - {action: replace, targetLabel: job, replacement: fabricfit-{{ $role }}}
@@ -26,7 +30,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   {{- $metadata := include "fabricfit.metadata" (list . "monitoring" "alerts") | fromYaml }}
-  {{- merge $metadata (pick $values.prometheusRule "labels") | toYaml | nindent 2 }}
+  {{- set $metadata "labels" (include "fabricfit.labelsWith" (list . "monitoring" $values.prometheusRule.labels) | fromYaml) | toYaml | nindent 2 }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -36,7 +40,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- $metadata := include "fabricfit.metadata" (list . "monitoring" "dashboard") | fromYaml }}
-  {{- merge $metadata (pick $values.dashboard "labels") | toYaml | nindent 2 }}
+  {{- set $metadata "labels" (include "fabricfit.labelsWith" (list . "monitoring" $values.dashboard.labels) | fromYaml) | toYaml | nindent 2 }}
 data:
   fabricfit.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

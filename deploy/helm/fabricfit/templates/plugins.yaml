@@ -46,7 +46,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "fabricfit.labels" (list $ "plugin") | fromYaml) (dict "fabricfit.io/plugin" $name) $plugin.podLabels | toYaml | nindent 8 }}
+        {{- include "fabricfit.labelsWith" (list $ "plugin" (merge (dict "fabricfit.io/plugin" $name) $plugin.podLabels)) | nindent 8 }}
       annotations:
         # The topology and the module maps are read as they change, and need no restart.
         checksum/config: {{ get $plugin.files "settings.yaml" | sha256sum | quote }}

@@ -1,4 +1,4 @@
-{{- if and (contains "-gke" .Capabilities.KubeVersion.Version) (ne .Release.Namespace "kube-system") }}
+{{- if and (or (contains "-gke" .Capabilities.KubeVersion.Version) (eq (toString .Values.platform) "gke")) (ne .Release.Namespace "kube-system") }}
 # GKE admits pods of these classes only to a namespace that has a quota for them.
 apiVersion: v1
 kind: ResourceQuota

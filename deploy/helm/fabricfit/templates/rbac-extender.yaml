@@ -31,7 +31,7 @@ rules:
   {{- if dig "room" "defrag" false $settings }}
   # A volume may tie its pod to a node.
   - apiGroups: [""]
-    resources: [persistentvolumes]
+    resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [list]
   {{- end }}
   # A gang's progress is read from its Job.

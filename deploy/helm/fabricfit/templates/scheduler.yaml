@@ -19,12 +19,18 @@ spec:
           {{- include "fabricfit.extenderContainer" . | nindent 10 }}
       containers:
         - name: kube-scheduler
-          {{- include "fabricfit.imageOf" (list $values.image (include "fabricfit.upstreamVersion" .)) | nindent 10 }}
+          {{- include "fabricfit.imageOf" (list . $values.image (include "fabricfit.schedulerTag" .)) | nindent 10 }}
           command: [kube-scheduler]
           args:
             - --config=/etc/fabricfit/config/scheduler-config.yaml
             # Its metrics take tokens only, which spares it a right in kube-system.
             - --authentication-skip-lookup
+            {{- /* A gate that a release lacks, or has locked, stops the scheduler from starting. */}}
+            {{- $hasGate := has (include "fabricfit.schedulerMinor" .) (list "35" "36" "37" "38") }}
+            {{- if and $hasGate (not (regexMatch "GenericWorkload|emulated-version" (toJson $values.extraArgs))) }}
+            # fabricfit places PodGroups itself, and would deadlock with the scheduler's group cycle.
+            - --feature-gates=GenericWorkload=false
+            {{- end }}
             {{- with $values.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
