@@ -55,13 +55,13 @@ class PluginSettings(Section):
     pod_resources_dir: Path | None = None
     """For a kubelet with its own --root-dir: ROOT/pod-resources. By default in `kubelet_dir`."""
     kubeconfig: Path | None = None
-    """By default $KUBECONFIG, the pod's service account, or ~/.kube/config."""
+    """By default $KUBECONFIG, then ~/.kube/config, then the pod's service account."""
     resource: str | None = Field(default=None, pattern=r"^[a-z0-9.-]+/[\w.-]+$")
     """The resource that pods ask for. By default the backend's usual one."""
     topology: Path | None = None
     """The file backend's topology record, as JSON or YAML."""
     state_dir: Path = Path("/var/lib/fabricfit")
-    """A folder that outlasts reboots. The fabric-manager and ascend backends keep state there."""
+    """A folder that outlasts reboots, for the withheld chips and what the backend has learned."""
     listen: Listen | None = None
     """Where to serve /metrics, /healthz and /readyz. By default nowhere."""
     log: LogSettings = LogSettings()

@@ -4,7 +4,13 @@ import marshal
 import sys
 from pathlib import Path
 
-_NAMES = {"910A": "910ProB", "910B": "910B3", "910C": "Ascend910", "310P": "310P3"}
+_NAMES = {
+    "910A": "910ProB",
+    "910B": "910B3",
+    "910C": "Ascend910",
+    "310P": "310P3",
+    "950": "Ascend950PR",
+}
 _LAUNCHER = """#!{python} -IS
 import sys
 sys.path.append({doubles!r})
@@ -51,7 +57,18 @@ class AscendServer:
     @property
     def settings(self):
         """The plugin's `ascend` section for this server."""
-        return {"npu_smi": str(self.executable), "dev_dir": str(self.dev_dir)}
+        places = {"npu_smi": self.executable, "dev_dir": self.dev_dir, "sys_root": self.folder}
+        return {setting: str(path) for setting, path in places.items()}
+
+    def set_numa_node(self, physical, node):
+        function = self.folder / "bus/pci/devices" / self._chips[physical]["pci"].lower()
+        function.mkdir(parents=True)
+        (function / "numa_node").write_text(f"{node}\n")
+
+    def lose_console_log_level(self):
+        """The driver's library then complains as it loads, before every answer."""
+        self._state["complaint"] = "DrvMngGetConsoleLogLevel failed. (ret=4)\n"
+        self._save()
 
     def occupy(self, physical, pid=4242, name="python"):
         self._change(physical, processes=[(pid, name)])

@@ -22,6 +22,7 @@ def main(folder):
         state = marshal.load(file)
     with open(f"{folder}/calls", "a") as file:  # noqa: PTH123
         file.write(f"{posix.getpid()} {' '.join(arguments)}\n")
+    print(state.get("complaint", ""), end="")
     try:
         for text, behaviour, *details in state["faults"]:
             if text in " ".join(arguments) + "$":
@@ -51,7 +52,7 @@ class Tool:
         if arguments == ["info"]:
             return self.table()
         if arguments == ["info", "-m"]:
-            return self.mapping()
+            return self.mapping_of_950() if self.family == "950" else self.mapping()
         self.flags = dict(zip(arguments[1::2], arguments[2::2], strict=False))
         name = f"{arguments[0]}_{self.flags.get('-t')}".replace("-", "_")
         if not hasattr(self, name):
@@ -87,6 +88,12 @@ class Tool:
         for row in rows:
             cells = row if self.family == "910C" else (*row[:3], row[4])
             print("\t" + " ".join(f"{cell:<30}" for cell in cells))
+
+    def mapping_of_950(self):
+        rows = [("NPU ID", "Slot ID", "Chip ID", "Chip Phy-ID", "Chip Name")]
+        rows += [(n, n + 1, 0, chip["physical"], self.name) for n, chip in enumerate(self.chips)]
+        for row in rows:
+            print("\t" + " ".join(f"{cell:<30}" for cell in row))
 
     def info_topo(self):
         ring = 4 if self.family == "910A" else 8

@@ -7,16 +7,16 @@ the background, at most one job for each chip, and ask for another discovery if 
 import asyncio
 import logging
 import re
-from collections.abc import Collection, Coroutine, Hashable, Sequence
+from collections.abc import Collection, Coroutine, Hashable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from extender.plugin.backends.ascend import servers
 from extender.plugin.backends.ascend.known_chips import Chip, KnownChips, load_known_chips
-from extender.plugin.backends.ascend.monitor import Monitor
+from extender.plugin.backends.ascend.monitor import Address, Monitor
 from extender.plugin.backends.ascend.npu_smi import NpuSmi, NpuSmiError
-from extender.plugin.backends.ascend.output import Slot
+from extender.plugin.backends.ascend.output import MappedChip, Slot
 from extender.plugin.backends.ascend.settings import AscendSettings, Family
 from extender.plugin.backends.base import Backend, ContainerEdits, Context, Discovery, Mount
 from extender.plugin.backends.checkpoint import remember
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Job = asyncio.Task[None]
 
 _CHIP_NODE = re.compile(r"davinci([0-9]+)")
-_SHARED_NODES = ("davinci_manager", "devmm_svm", "hisi_hdc")
+_SHARED_NODES = ("davinci_manager", "devmm_svm", "hisi_hdc", "dvpp_cmdlist")
 _ANSWER_DEADLINE = 5.0  # Seconds for which a caller is kept waiting for fresh answers.
 _TURN = 2.0  # Seconds for which one chip may keep the later ones from being switched.
 
@@ -44,8 +44,10 @@ class Ascend(Backend):
         self._saved = load_known_chips(context.state_dir)
         self._family: Family | None = settings.family
         self._no_family = "npu-smi has not yet listed the chips"
+        self._identified = False
+        self._unsupported: str | None = None
         self._monitors: dict[int, Monitor] = {}
-        self._addresses: dict[Slot, str | None] = {}
+        self._addresses: dict[Slot, Address] = {}
         self._device_nodes: frozenset[str] = frozenset()
         self._jobs: dict[Job, Hashable] = {}
         self._reported: Discovery | None = None
@@ -92,8 +94,10 @@ class Ascend(Backend):
             self._monitors[chip.physical] = Monitor(chip, self._npu_smi, self._settings, node)
 
     def _start_jobs(self) -> None:
+        if self._unsupported:
+            return
         under_way = set(self._jobs.values())
-        if self._family is None and "family" not in under_way:
+        if not self._identified and "family" not in under_way:
             self._start("family", self._identify())
         present = {}
         for physical, monitor in sorted(self._monitors.items()):
@@ -132,10 +136,13 @@ class Ascend(Backend):
     async def _identify(self) -> None:
         try:
             chip = (await self._npu_smi.chips())[0]
-            if servers.plain_name(chip) == "910B" and chip.physical is None:
-                self._family = servers.family_by_wiring(await self._npu_smi.links())
-            else:
-                self._family = servers.family_by_name(chip)
+            if servers.is_unsupported(chip):
+                self._unsupported = (
+                    f"the ascend backend does not support the Ascend 950 ({chip.name!r}), "
+                    "whatever ascend.family says; use the file backend, or Huawei's own plugin"
+                )
+            self._family = self._family or await self._family_of(chip)
+            self._identified = self._family is not None
             self._no_family = (
                 f"the valid sets of {chip.name!r} chips are unknown; "
                 "set ascend.family to 910A, 910B, 910C or 310P, or use the file backend"
@@ -143,9 +150,15 @@ class Ascend(Backend):
         except NpuSmiError as error:
             self._no_family = f"node {self._context.node_name}: {error}"
 
+    async def _family_of(self, chip: MappedChip) -> Family | None:
+        if servers.plain_name(chip) == "910B" and chip.physical is None:
+            return servers.family_by_wiring(await self._npu_smi.links())
+        return servers.family_by_name(chip)
+
     async def _read_addresses(self) -> None:
         try:
-            self._addresses = await self._npu_smi.addresses()
+            listed = await self._npu_smi.addresses()
+            self._addresses = await asyncio.to_thread(_with_numa, listed, self._settings.sys_root)
         except NpuSmiError as error:
             log.warning("the chips' PCI addresses are not known yet: %s", error)
 
@@ -167,8 +180,8 @@ class Ascend(Backend):
                 blocked=f"{self._settings.dev_dir} has no davinci device nodes; "
                 "load the Ascend driver, and mount the host's /dev for the plugin",
             )
-        if known_chips.family is None:
-            return Discovery(topology=None, blocked=self._no_family)
+        if self._unsupported or known_chips.family is None:
+            return Discovery(topology=None, blocked=self._unsupported or self._no_family)
         states = {
             servers.device_id(known_chips.family, physical): monitor.state
             for physical, monitor in sorted(self._monitors.items())
@@ -194,6 +207,16 @@ def _list_nodes(dev_dir: Path) -> frozenset[str]:
     with suppress(OSError):
         return frozenset(node.name for node in dev_dir.iterdir())
     return frozenset()
+
+
+def _with_numa(addresses: Mapping[Slot, str | None], sys_root: Path) -> dict[Slot, Address]:
+    def numa_node(pci: str) -> int | None:
+        with suppress(OSError):
+            text = (sys_root / "bus/pci/devices" / pci / "numa_node").read_text().strip()
+            return int(text) if text.isdecimal() else None  # It is -1 where there is none.
+        return None
+
+    return {slot: Address(pci, numa_node(pci) if pci else None) for slot, pci in addresses.items()}
 
 
 def _physical_id(device: str) -> int:

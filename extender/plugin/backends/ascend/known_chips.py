@@ -17,6 +17,7 @@ class Chip(Part):
     slot: Slot | None = None
     logic: int | None = None
     pci: str | None = None
+    numa: int | None = None
 
 
 class KnownChips(Record):

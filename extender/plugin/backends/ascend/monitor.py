@@ -9,13 +9,18 @@ from cachetools import TTLCache
 
 from extender.plugin.backends.ascend.known_chips import Chip
 from extender.plugin.backends.ascend.npu_smi import BUSY, NOT_SUPPORTED, NpuSmi, NpuSmiError
-from extender.plugin.backends.ascend.output import Process, Slot
+from extender.plugin.backends.ascend.output import Health, Process, Slot
 from extender.plugin.backends.ascend.settings import AscendSettings
 
 log = logging.getLogger(__name__)
 
 _NAMED_PROCESSES = 3
 _LOG_AGAIN_AFTER = 3600
+
+
+class Address(NamedTuple):
+    pci: str | None = None
+    numa: int | None = None
 
 
 class ChipState(NamedTuple):
@@ -48,9 +53,9 @@ class Monitor:
         self.state = ChipState(f"/dev/davinci{self.chip.physical} has vanished")
         self._slot = None
 
-    def find_address(self, addresses: Mapping[Slot, str | None]) -> None:
-        if self._slot and (pci := addresses.get(self._slot)):
-            self.chip = self.chip.model_copy(update={"pci": pci})
+    def find_address(self, addresses: Mapping[Slot, Address]) -> None:
+        if self._slot and (address := addresses.get(self._slot)) and address.pci:
+            self.chip = self.chip.model_copy(update=address._asdict())
 
     async def is_open(self, deadline: float) -> bool:
         """By a fresh process list if one comes in time, or else by the last."""
@@ -72,16 +77,22 @@ class Monitor:
         return slot
 
     async def _examine(self, slot: Slot, turn: asyncio.Event) -> ChipState:
-        health, detail = await self._npu_smi.health(slot)
-        if health != "OK" and not (health == "Warning" and self._settings.tolerate_warning):
-            fault = f"health is {health} ({detail})" if detail else f"health is {health}"
-            return ChipState(f"{slot}: {fault}", self.state.open)
+        health = await self._npu_smi.health(slot)
+        if not self._may_serve(health):
+            detail = f" ({health.detail})" if health.detail else ""
+            return ChipState(f"{slot}: health is {health.state}{detail}", self.state.open)
         shared = await self._share_flag(slot) if self._settings.device_share else None
         if shared is None:
             return ChipState(open=bool(await self._npu_smi.processes(slot)))
         if shared:
             return ChipState(open=bool(await self._visible_processes(slot)))
         return await self._share(slot, turn)
+
+    def _may_serve(self, health: Health) -> bool:
+        if health.state == "OK" or (health.state == "Warning" and self._settings.tolerate_warning):
+            return True
+        explained = health.state != "UNKNOWN" and bool(health.codes)
+        return explained and health.codes.issubset(self._settings.ignored_codes)
 
     async def _share_flag(self, slot: Slot) -> bool | None:
         """None for a chip that has no such mode. Whole chips work without it, so it serves."""

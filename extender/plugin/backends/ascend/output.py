@@ -15,6 +15,8 @@ _TABLE_ROW = re.compile(r"\|([^|]*)\|([^|]*)")
 _TOPO_LABEL = re.compile(r"(?:NPU|Phy-ID)([0-9]{1,9})")
 # Lines that can stand around a process list without being part of it.
 _PROCESS_LIST_FRAME = ("NPU ID", "Chip Count", "Chip ID", "Get pid name failed")
+# The driver's library can print this as it loads, and then work as usual.
+_LIBRARY_NOISE = "DrvMngGetConsoleLogLevel failed"
 
 
 class Unreadable(ValueError):
@@ -35,13 +37,14 @@ class Slot(NamedTuple):
 class MappedChip(NamedTuple):
     slot: Slot
     logic: int
-    physical: int | None  # Only the 910C has this column.
+    physical: int | None  # Only the 910C and the 950 have this column.
     name: str
 
 
 class Health(NamedTuple):
     state: str
     detail: str
+    codes: frozenset[str]
 
 
 class Process(NamedTuple):
@@ -76,12 +79,13 @@ def read_map(text: str) -> list[MappedChip]:
     if start is None:
         raise Unreadable("".join(lines[:1]))
     columns = re.split(r"\s{2,}|\t", lines[start])
+    logic_column = "NPU ID" if "Slot ID" in columns else "Chip Logic ID"  # The former on a 950.
     chips = []
     for line in lines[start + 1 :]:
         row = dict(zip(columns, line.split(maxsplit=len(columns) - 1), strict=False))
         card, chip, logic, physical, name = (
             row.get(column, "")
-            for column in ("NPU ID", "Chip ID", "Chip Logic ID", "Chip Phy-ID", "Chip Name")
+            for column in ("NPU ID", "Chip ID", logic_column, "Chip Phy-ID", "Chip Name")
         )
         # A 910C that had lost its physical id would pass for a 910A.
         if name and _numbers(card, chip, logic, physical or "0"):
@@ -137,10 +141,9 @@ def read_health(text: str) -> Health:
     state = _choice(
         text, "Health Status" if "Health Status" in fields else "Health", _HEALTH_STATES
     )
-    details = (fields.get(key, "NA") for key in ("Error Code", "Error Information"))
-    return Health(
-        state, clipped(": ".join(each for each in details if each not in ("NA", "")), 160)
-    )
+    codes, meaning = (fields.get(key, "NA") for key in ("Error Code", "Error Information"))
+    detail = ": ".join(each for each in (codes, meaning) if each not in ("NA", ""))
+    return Health(state, clipped(detail, 160), frozenset(codes.split()) - {"NA"})
 
 
 def read_processes(text: str) -> tuple[Process, ...]:
@@ -166,7 +169,8 @@ def read_confirmation(text: str) -> None:
 
 
 def _lines(text: str) -> list[str]:
-    return [stripped for line in text.splitlines() if (stripped := line.strip())]
+    stripped = map(str.strip, text.splitlines())
+    return [line for line in stripped if line and not line.startswith(_LIBRARY_NOISE)]
 
 
 def _first_cells(line: str) -> tuple[str, str]:

@@ -18,12 +18,17 @@ _RING = 8
 _NAMES: dict[Family, str] = {
     "310P": r"310P.*",
     "910A": r"910(A|Pro[AB]|PremiumA)?",
-    "910B": r"910B[0-9].*",
+    "910B": r"(910B|A2G)[0-9].*",
 }
 
 
 def plain_name(chip: MappedChip) -> str:
     return chip.name.removeprefix("Ascend").strip()
+
+
+def is_unsupported(chip: MappedChip) -> bool:
+    """The 950 has other commands, ids and device nodes, so no family's rules would serve it."""
+    return plain_name(chip).startswith("950")
 
 
 def family_by_name(chip: MappedChip) -> Family | None:
@@ -64,6 +69,7 @@ def describe(
                 id=device_id(family, chip.physical),
                 module=chip.slot.card if chip.slot else None,
                 pci=chip.pci,
+                numa=chip.numa,
             )
             for chip in ordered
         ),

@@ -7,6 +7,9 @@ import pytest
 
 from extender.plugin.backends.ascend.known_chips import KnownChips, load_known_chips
 from extender.plugin.backends.base import Mount
+from extender.plugin.settings import PluginSettings
+from extender.runtime.errors import UserError
+from extender.runtime.settings import load_settings
 
 
 def has_addresses(discover):
@@ -56,15 +59,48 @@ async def test_an_unknown_chip_blocks_the_node_until_its_family_is_set(server, s
     assert (await told.backend.discover()).topology.resource == "example.com/npu"
 
 
+@pytest.mark.parametrize("settings", [{}, {"family": "910B"}])
+async def test_an_ascend_950_is_refused_by_name_and_then_left_alone(server, start, settings):
+    atlas = server("950", [0, 1])
+    plugin = start(atlas, **settings)
+    discover = await plugin.until(lambda discover: "950" in (discover.blocked or ""))
+    assert discover.topology is None
+    assert "does not support the Ascend 950 ('Ascend950PR')" in discover.blocked
+
+    await plugin.backend.close()
+    calls = atlas.calls()
+    assert await plugin.backend.discover() == discover
+    await asyncio.sleep(0.3)
+    assert atlas.calls() == calls
+
+
+async def test_a_complaint_of_the_drivers_library_spoils_no_answer(server, start):
+    atlas = server("910B", [0, 1])
+    atlas.lose_console_log_level()
+    atlas.occupy(1)
+    plugin = start(atlas)
+    await plugin.withholds()
+    assert (await plugin.until(has_addresses)).open == {"Ascend910-1"}
+
+
+async def test_chips_on_one_numa_node_are_preferred_and_containers_can_be_told(server, start):
+    atlas = server("910B", range(5))
+    for physical, node in enumerate([6, 0, 6, 0, -1]):
+        atlas.set_numa_node(physical, node)
+    layout = (await start(atlas).until(has_addresses)).topology.to_layout()
+    assert [device.numa for device in layout.devices] == [6, 0, 6, 0, None]
+    assert layout.numa_nodes(layout.board.best(0b00001, 2)) == [0]
+
+
 async def test_without_the_runtime_a_container_gets_the_device_nodes_that_exist(server, start):
     atlas = server("910B", [2, 10])
-    (atlas.dev_dir / "devmm_svm").unlink()
+    (atlas.dev_dir / "devmm_svm").rename(atlas.dev_dir / "dvpp_cmdlist")
     plugin = start(atlas, runtime=False, mounts="/opt/driver")
     await plugin.withholds()
 
     edits = plugin.backend.container_edits(["Ascend910-10", "Ascend910-2"])
     nodes = ["/dev/davinci2", "/dev/davinci10", "/dev/davinci_manager", "/dev/hisi_hdc"]
-    assert (edits.device_nodes, edits.variables) == (nodes, {})
+    assert (edits.device_nodes, edits.variables) == ([*nodes, "/dev/dvpp_cmdlist"], {})
     assert edits.mounts == [Mount("/opt/driver", "/opt/driver", read_only=True)]
 
 
@@ -98,6 +134,26 @@ async def test_a_warning_can_be_tolerated_but_an_alarm_cannot(server, start):
     atlas.set_health(0, "Warning")
     atlas.set_health(1, "Alarm")
     await start(atlas, tolerate_warning=True).withholds(1, saying="Alarm")
+
+
+async def test_a_chip_serves_only_if_every_code_of_its_fault_is_ignored(server, start):
+    atlas = server("910B", range(5))
+    atlas.set_health(0, "Alarm", "80E01805")
+    atlas.set_health(1, "Warning", "80E01805 81318006")
+    atlas.set_health(2, "Alarm", "80E01805 80E01801")
+    atlas.set_health(3, "Alarm")
+    atlas.set_health(4, "UNKNOWN", "80E01805")
+    await start(atlas, ignored_codes="0x80e01805, 81318006").withholds(2, 3, 4, saying="health is")
+
+
+def test_an_error_code_that_helm_took_for_a_number_is_refused(tmp_path):
+    def read(codes):
+        (tmp_path / "plugin.yaml").write_text(f"backend: ascend\nascend:\n  ignored_codes: {codes}")
+        return load_settings(PluginSettings, tmp_path / "plugin.yaml").ascend.ignored_codes
+
+    assert read("['0x80e01805', 81318006, 80A18006]") == ("80E01805", "81318006", "80A18006")
+    with pytest.raises(UserError, match="write each in quotes"):
+        read(f"[{0x80E01805}]")
 
 
 @pytest.mark.report(27)

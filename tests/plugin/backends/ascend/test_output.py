@@ -22,6 +22,19 @@ def mapping(text):
     return len(chips), servers.family_by_name(chips[0]), *chips[-1][:3]
 
 
+def refused(text):
+    """How many chips are of a kind that the backend refuses, and the name that it would give."""
+    chips = list(filter(servers.is_unsupported, output.read_map(text)))
+    return len(chips), chips[0].name
+
+
+def no_addresses(text):
+    """A 950's table must not pass for another kind's."""
+    with pytest.raises(Unreadable):
+        output.read_addresses(text)
+    return True
+
+
 def peers_of_first(text):
     links = output.read_links(text)
     return len(links), sorted(links[0])
@@ -34,14 +47,14 @@ def first_card(text):
 
 EXPECTED = {
     "constructed-device-share-chip": (output.read_share_flag, False),
-    "constructed-health-card": (output.read_health, ("Warning", "")),
+    "constructed-health-card": (output.read_health, ("Warning", "", set())),
     "constructed-proc-mem-card": (output.read_processes, ((1654497, "python"), (907864, ""))),
     "constructed-proc-mem-chip-idle": (output.read_processes, ()),
     "constructed-set-device-share-ok": (output.read_confirmation, None),
     "constructed-topo-910a": (peers_of_first, (8, [1, 2, 3])),
     "device-share-310p": (output.read_share_flag, True),
     "error-device-used": (lambda text: output.read_message(text)[-12:], "ret is -8020"),
-    "health-chip-ok": (output.read_health, ("OK", "")),
+    "health-chip-ok": (output.read_health, ("OK", "", set())),
     "info-310b4-alarm": (addresses, (1, (0, 0), None)),
     "info-310p": (addresses, (2, (5, 0), "0000:85:00.0")),
     "info-310p-duo": (addresses, (2, (2, 1), "0000:01:00.0")),
@@ -51,11 +64,14 @@ EXPECTED = {
     "info-910b3": (addresses, (8, (7, 0), "0000:42:00.0")),
     "info-910c": (addresses, (4, (1, 1), "0000:39:00.0")),
     "info-910c-wide": (addresses, (2, (0, 1), "0000:9f:00.0")),
+    "info-950pr": (no_addresses, True),
     "list-910b": (first_card, ("8", "0", "1")),
     "list-pcie-card": (first_card, ("1", "8", "1")),
     "map-910b": (mapping, (8, "910B", (7, 0), 7, None)),
     "map-910b-card-ids-differ": (mapping, (2, "910B", (4, 0), 1, None)),
     "map-910c": (mapping, (4, "910C", (1, 1), 3, 3)),
+    "map-950dt": (refused, (2, "Ascend950DT")),
+    "map-950pr": (refused, (2, "Ascend950PR")),
     "set-device-share-busy-910b": (output.read_message, "Failed to set chip device-share"),
     "topo-310p-8": (peers_of_first, (8, [])),
     "topo-910b-16": (peers_of_first, (16, [1, 2, 3, 4, 5, 6, 7])),

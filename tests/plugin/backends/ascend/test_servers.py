@@ -105,6 +105,7 @@ def test_one_chip_comes_from_a_half_used_module_or_card(family):
         ("Ascend 910PremiumA", "910A"),
         ("Ascend 910B2C", "910B"),
         ("Ascend 910B4-1", "910B"),
+        ("Ascend A2G3", "910B"),
         ("Ascend 310P3", "310P"),
         ("Ascend 310B4", None),
     ],
