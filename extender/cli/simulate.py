@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -208,7 +209,11 @@ async def _list_nodes(api: Api) -> list[Node]:
 def _fitted(trace: Trace, room: Counter[int], namespace: str | None, *, round_up: bool) -> Trace:
     """The jobs that every fleet can run, given the room in the smallest."""
     trace = (trace.of_tenant(namespace) if namespace else trace).as_gangs(max(room))
-    trace = (trace.rounded_up(room) if round_up else trace).fitting(room).within(room)
+    trace = trace.rounded_up(room) if round_up else trace
+    if any(task.workload.size not in room for task in trace.tasks):
+        advice = "--round-up gives a pod that no set fits the next larger size of set."
+        trace = replace(trace.fitting(room), notes=(*trace.notes, advice))
+    trace = trace.within(room)
     trace = trace.without(lambda task: "on several nodes" if task.pods > 1 else None)
     if not trace.tasks:
         reasons = "; ".join(f"{why}: {amount}" for why, amount in trace.left_out.largest_first())

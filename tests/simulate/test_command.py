@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -112,3 +113,34 @@ def test_an_independent_scorer_agrees(tmp_path):
     ours = json.loads(text)["policies"]["fabricfit"]
     assert ours["stranded_gpu_hours"] == theirs["stranded_gpu_hours"] > 0
     assert theirs["invalid_sets"] == theirs["double_bookings"] == theirs["started_early"] == 0
+
+
+def test_the_report_opens_with_its_conclusion_and_says_how_to_repeat_it(tmp_path):
+    """Field report 69."""
+    report = tmp_path / "report.html"
+    flags = ["--nodes", "2,3", "--policy", "fabricfit,stock,buddy", "--seed", 4, "--report", report]
+    text = simulate("synthetic", "--board", "hgx-b200", *flags)
+    page = report.read_text()
+
+    assert f"<h1>{text.splitlines()[0]}</h1>" in page
+    assert re.match("No gain|fabricfit gives the same waits", text)
+    assert "Board: hgx-b200. Seed: 4." in page
+    assert "--nodes 2,3 --policy fabricfit,stock,buddy --seed 4" in page
+    assert re.findall(r"<tr><td>([a-z]+)</td>", page)[-1] == "stock"
+    assert "<td>1 GPU</td>" in page
+    assert re.search(r"<text[^>]*>[\d,]+, with [\d,]+ invalid sets</text>", page)
+
+
+def test_each_fleet_is_in_the_json_with_the_same_figures_as_on_its_own(trace):
+    both = json.loads(simulate(trace, "--nodes", 3, "--nodes", 2, "-o", "json"))
+    alone = json.loads(simulate(trace, "--nodes", 2, "-o", "json"))
+    assert [fleet["nodes"] for fleet in both["fleets"]] == [2, 3]
+    assert both["fleets"][0]["policies"] == alone["policies"]
+
+
+def test_a_size_that_no_set_has_is_left_out_unless_it_is_rounded_up(trace):
+    trace.write_text("submit,duration,gpus\n0,3600,3\n0,3600,1\n")
+    text = simulate(trace, "--nodes", 1)
+    assert "Jobs worth 75.0% of the trace's GPU-hours were not replayed" in text
+    assert "--round-up" in text
+    assert "Replayed: 2 jobs, 5.0 GPU-hours" in simulate(trace, "--nodes", 1, "--round-up")

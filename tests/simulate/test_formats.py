@@ -4,21 +4,10 @@ import pytest
 
 from extender.core.pod import Workload
 from extender.runtime.errors import UserError
-from extender.simulate.formats import read_trace
 from extender.simulate.formats.cells import DateStyle
 from extender.simulate.trace import Task
 
 CLEAN = [Task(0, 0, 5400.5, Workload(8, "vision")), Task(1, 86_400, 60, Workload(1, "müll"))]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, dates=None, encoding="utf-8"):
-        path = tmp_path / "trace.csv"
-        path.write_bytes(text.encode(encoding))
-        return read_trace(path, dates)
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -79,7 +68,7 @@ def test_numbers_that_may_be_a_spreadsheets_days_need_the_option(read):
         ("1,5,many", "column gpus: 'many' is not a number"),
         ("2024-01-01,5,1", "column submit: '2024-01-01' mixes dates with offsets"),
         ("2024-13-45,5,1", "column submit: '2024-13-45' is not a time"),
-        ("#N/A,5,1", "column submit: '#N/A' is not a duration"),
+        ("#N/A,5,1", "column submit: '#N/A' is not a time"),
         ("1,5,5,1", "'1' is beyond the last column"),
     ],
 )
@@ -120,3 +109,46 @@ def test_an_openb_list_without_times_fills_the_fleet(read):
     trace = read("name,num_gpu,gpu_milli\na,1,1000\nb,8,1000\nc,2,1000\n")
     assert sorted(task.submit for task in trace.tasks) == [0, 1, 2]
     assert {task.runtime for task in trace.tasks} == {inf}
+
+
+def test_a_helios_job_is_divided_among_its_nodes(read):
+    trace = read(
+        "job_id,user,vc,gpu_num,cpu_num,node_num,state,submit_time,start_time,end_time,duration,queue\n"
+        "1,uA,vcA,16,8,2,FAILED,2020-01-01 10:00,2020-01-01 10:05,2020-01-01 11:05,3600,300\n"
+        "2,uB,vcA,0,8,1,FAILED,2020-01-01 10:00:00,2020-01-01 10:00:00,2020-01-01 10:00:09,9,0\n"
+    )
+    assert trace.tasks == [Task(0, 0, 3600, Workload(8, "vcA", "uA"), pods=2)]
+    assert trace.left_out == {"asked for no GPU": (1, 0)}
+
+
+def test_an_acme_job_runs_from_start_to_end_although_its_duration_counts_the_wait(read):
+    trace = read(
+        "job_id,user,node_num,gpu_num,type,submit_time,start_time,end_time,duration,gpu_time\n"
+        "a,uA,4,32,Eval,2023-01-01 09:00:00+08:00,2023-01-01 09:10:00+08:00,"
+        "2023-01-01 09:11:00+08:00,660,21120.0\n"
+    )
+    assert trace.tasks == [Task(0, 0, 60, Workload(8, "uA", "Eval"), pods=4)]
+
+
+SPOT = (
+    "job_name,organization,gpu_model,cpu_request,gpu_request,worker_num,submit_time,duration,job_type\n"
+    "1,7,A10,4,0.5,1,0,3600,HP\n2,9,H800,4,8.0,3,50,7200,Spot\n"
+)
+
+
+def test_alibabas_spot_trace_gives_each_workers_gpus_and_a_priority(read):
+    trace = read(SPOT)
+    assert trace.tasks == [
+        Task(0, 0, 3600, Workload(1, "7"), priority=1),
+        Task(1, 50, 7200, Workload(8, "9"), pods=3),
+    ]
+    assert trace.adjusted == {"a share of a GPU, taken as a whole one": (1, 1)}
+
+
+def test_several_gpu_models_are_pointed_out_and_one_can_be_picked(read):
+    assert "h800 (1 job, 48 GPU-hours) and a10" in read(SPOT).notes[-1]
+    trace = read(SPOT, gpu_model="A10")
+    assert [task.number for task in trace.tasks] == [0]
+    assert trace.left_out == {"on other GPU models": (1, 48)}
+    with pytest.raises(UserError, match="no job on 'h80'; did you mean h800"):
+        read(SPOT, gpu_model="H80")

@@ -135,6 +135,8 @@ class Moments:
                 f"{text} may be seconds or a spreadsheet's day number; "
                 "give --dates seconds or --dates serial"
             )
+        if not text[-1].isdecimal() and not text[0].isdecimal():
+            raise _not_a_time(text)
         seconds = self._numbers.seconds(text, unit)
         if _EPOCH_MILLISECONDS[0] <= seconds < _EPOCH_MILLISECONDS[1]:
             return seconds / 1000
@@ -165,10 +167,14 @@ class Moments:
         except (ValueError, OverflowError):
             date = datetime.min
         if date.year == datetime.min.year:
-            raise ValueError(
-                f"{_quoted(text)} is not a time; write seconds, or a date like 2024-01-31 09:30:00"
-            )
+            raise _not_a_time(text)
         return date
+
+
+def _not_a_time(text: str) -> ValueError:
+    return ValueError(
+        f"{_quoted(text)} is not a time; write seconds, or a date like 2024-01-31 09:30:00"
+    )
 
 
 def _evident_order(date: re.Match[str]) -> DateStyle | None:

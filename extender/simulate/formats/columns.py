@@ -10,7 +10,7 @@ from extender.simulate.formats import layouts
 from extender.simulate.formats.layouts import FIELDS, OPENB, SACCT, SPREADSHEET, Layout, key
 from extender.simulate.formats.sheet import Row, Sheet, Source, first_rows, load_sheet, title_of
 
-SACCT_COMMAND = "sacct -a -P -o JobID,Account,Submit,Eligible,Start,End,Elapsed,AllocTRES"
+_SACCT = "sacct -a -P -S now-90days -o JobID,Account,Submit,Eligible,Start,End,Elapsed,AllocTRES"
 
 _MOMENTS = ("submit", "start", "end")
 _TIMED = (*_MOMENTS, "duration", "expected_duration", "deadline")
@@ -87,7 +87,7 @@ def find_columns(source: Source, chosen: Mapping[str, str]) -> Columns:
         raise UserError(f"{source.name} is not text; unpack it, or save it as CSV")
     nearest = max(tried, key=lambda each: (len(each.fields), len(each.header.cells)))
     if nearest.layout is SACCT or key(nearest.header.cells[0]).startswith("jobid"):
-        hint = f"From Slurm, export with {SACCT_COMMAND}"
+        hint = f"From Slurm, export with {_SACCT}"
     else:
         hint = "It may be a CSV table, or the output of sacct -P or of kubectl get pods -o json"
     seen = _joined(map(repr, nearest.header.cells))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from extender.core.pod import Pod, Workload
 from extender.core.words import counted
 from extender.records.base import Json, read_time
+from extender.records.gangs import read_gang
 from extender.records.pods import RESOURCES, read_pod
 from extender.runtime.errors import UserError, clipped
 from extender.simulate.formats.builder import NEVER_RAN, NO_GPU, STILL_RUNNING, UNEVEN, TraceBuilder
@@ -16,6 +17,7 @@ from extender.simulate.formats.sheet import Source
 from extender.simulate.trace import HOUR, Task
 
 _COMMAND = "kubectl get pods -A -o json"
+_INFERRED = ("jobset", "kubeflow", "ray", "kueue")  # A cluster without fabricfit marks no gangs.
 _OPENING = re.compile(r'\s*(\[\s*)?\{\s*["}]')
 _NOT_SPACE = re.compile(r"\S")
 _GPU_LIKE = re.compile(r"^nvidia\.com/(?!hostdev|rdma|mlnx)|gpu|ascend", re.IGNORECASE)
@@ -24,7 +26,7 @@ _GPU_LIKE = re.compile(r"^nvidia\.com/(?!hostdev|rdma|mlnx)|gpu|ascend", re.IGNO
 class Stay(NamedTuple):
     """All that is kept of a pod."""
 
-    number: int
+    number: int  # Where it first comes in the list, from 0.
     workload: Workload
     resource: str
     created: float
@@ -96,6 +98,13 @@ def _jobs(stays: list[Stay]) -> Iterator[list[Stay]]:
     yield job
 
 
+def _is_pod(obj: Json) -> bool:
+    """The API server's own lists name no kind for their items. A pod template has no status."""
+    if obj.get("kind") == "Pod":
+        return "metadata" in obj  # An owner reference has none.
+    return "status" in obj and isinstance(obj.get("spec"), dict) and "containers" in obj["spec"]
+
+
 class _Pods:
     """Reduces each pod as soon as it is parsed, so that a long list is never held as objects."""
 
@@ -125,21 +134,22 @@ class _Pods:
         return max(0.0, (stay.end or self._last) - (stay.start or 0))
 
     def _reduce(self, obj: Json) -> Json | None:
-        # The API server's own lists name no kind for their items.
-        if "spec" not in obj or obj.get("kind", "status" in obj and "Pod") != "Pod":
+        if not _is_pod(obj):
             return obj
         name = None
         try:
             name = obj["metadata"].get("name")
-            self.stays[obj["metadata"].get("uid") or len(self.stays)] = self._stay(obj)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            uid = obj["metadata"].get("uid") or len(self.stays)
+            earlier = self.stays.get(uid)
+            self.stays[uid] = self._stay(obj, earlier.number if earlier else len(self.stays))
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise UserError(
                 f"{self._name}: pod {clipped(str(name))!r} is not as the API server gives it "
                 f"({clipped(str(error), 160)}); write the list with {_COMMAND}"
             ) from error
         return None
 
-    def _stay(self, obj: Json) -> Stay | None:
+    def _stay(self, obj: Json, number: int) -> Stay | None:
         conditions = (obj.get("status") or {}).get("conditions") or ()
         created = read_time(obj["metadata"].get("creationTimestamp"))
         if created is None:
@@ -153,9 +163,9 @@ class _Pods:
         end = (pod.finished_at or changed) if pod.finished else None
         start = None if pod.rejected else pod.bound_at
         self._last = max(self._last, start or 0, end or 0)
-        gang = pod.gang.key if pod.gang else None
-        facts = created, start, end, pod.priority, pod.movable, gang
-        return Stay(len(self.stays), pod.workload, pod.demand.resource, *facts)
+        gang = read_gang(obj, _INFERRED, pod.demand.resource)
+        facts = created, start, end, pod.priority, pod.movable, gang.key if gang else None
+        return Stay(number, pod.workload, pod.demand.resource, *facts)
 
     def _pod(self, obj: Json) -> Pod | None:
         spec = obj["spec"]
@@ -169,7 +179,7 @@ class _Pods:
         if not asked:
             self.with_claims += bool(spec.get("resourceClaims"))
             return None
-        pod = read_pod(obj, sorted(asked, key=lambda name: (not self.is_whole_gpu(name), name)))
+        pod = read_pod(obj, [min(asked, key=lambda name: (not self.is_whole_gpu(name), name))])
         if pod and not pod.size and pod.demand.problem:
             raise ValueError(pod.demand.problem)
         return pod

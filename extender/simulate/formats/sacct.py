@@ -44,7 +44,7 @@ def read_sacct(
 
 def _without_steps(sheet: Sheet) -> tuple[Sheet, dict[int, str]]:
     """A step runs inside its job's allocation. Also gives the other rows that are not to count."""
-    ids = sheet.texts("job")
+    ids = sheet.required("job", _job_id)
     jobs = {each for each in ids if "." not in each}
     sheet = sheet.only(
         [row for row, each in enumerate(ids) if each in jobs or each.split(".")[0] not in jobs]
@@ -59,6 +59,12 @@ def _without_steps(sheet: Sheet) -> tuple[Sheet, dict[int, str]]:
             surplus[number] = "listed again further down"
         seen.add(run)
     return sheet, surplus
+
+
+def _job_id(text: str) -> str:
+    if not text[0].isdecimal():
+        raise ValueError(f"{clipped(text)!r} is not a job's number; remove the row")
+    return text
 
 
 def _without_unallocated(sheet: Sheet, builder: TraceBuilder) -> Sheet:

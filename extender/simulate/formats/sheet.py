@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from extender.core.words import counted
 from extender.runtime.errors import UserError, clipped
 
 T = TypeVar("T")
 
 _DELIMITERS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_FREE_TEXT = ("jobname", "comment", "constraints", "submitline")  # In sacct's output.
 _MOST_REMEMBERED = 10_000  # Distinct texts of one column, whose repeats then cost nothing.
 
 
@@ -103,7 +105,9 @@ def load_sheet(
     for line, cells in _rows(source, header.delimiter, quotes=quotes):
         if line <= header.line or _repeats(cells, header):
             continue
-        if len(cells) != width or line > previous + 1:
+        if len(cells) != width and not quotes:
+            cells = _realigned(f"{source.name}, line {line}", cells, header)
+        elif len(cells) != width or line > previous + 1:
             _check_row(f"{source.name}, line {line}", cells, header)
             cells += [""] * (width - len(cells))
         lines.append(previous := line)
@@ -149,6 +153,19 @@ def _rows(source: Source, delimiter: str, *, quotes: bool) -> Iterator[tuple[int
 
 def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith("# ") and cells[0].lower() not in ("# gpus", "# nodes")
+
+
+def _realigned(place: str, cells: list[str], header: Row) -> list[str]:
+    """Where nothing is quoted, a separator or a line break inside a job's name shifts the row."""
+    surplus = len(cells) - len(header.cells)
+    free = [index for index, title in enumerate(header.cells) if title.lower() in _FREE_TEXT]
+    if surplus < 0 or len(free) != 1:
+        culprits = " or ".join(header.cells[index] for index in free)
+        remedy = f"export it without {culprits}" if free else "correct or remove the line"
+        found = counted(len(cells), "cell")
+        raise UserError(f"{place} has {found} and the header {len(header.cells)}; {remedy}")
+    end = free[0] + surplus + 1
+    return [*cells[: free[0]], header.delimiter.join(cells[free[0] : end]), *cells[end:]]
 
 
 def _check_row(place: str, cells: list[str], header: Row) -> None:
