@@ -28,6 +28,7 @@ from extender.plugin.pod_resources import KubeletAway, Lister, PausableLister
 from extender.plugin.prestart import PreStart
 from extender.plugin.reporter import Reporter
 from extender.plugin.settings import PluginSettings
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.loops import Clock, Transient, repeat
@@ -52,13 +53,15 @@ class Agent:
         clock: Clock,
         metrics: Metrics | None = None,
         rediscover: asyncio.Event | None = None,
+        checkpoint: WithholdCheckpoint | None = None,
     ) -> None:
         """`rediscover` is the event that the backend's `Context.changed` sets."""
         self.metrics = metrics = metrics or Metrics()
-        self.state = state = NodeState(settings, api, backend, store, clock, metrics)
+        self._checkpoint = checkpoint = checkpoint or WithholdCheckpoint()
+        self.state = state = NodeState(settings, api, backend, store, clock, metrics, checkpoint)
         self.ready = asyncio.Event()
         """Set once there is a device list to give to the kubelet."""
-        self._settings, self._clock = settings, clock
+        self._settings, self._api, self._clock = settings, api, clock
         self._events = Recorder(api, "fabricfit-plugin", clock)
         self._lister = PausableLister(lister)
         self.prestart = PreStart(state, self._lister, settings.activation)
@@ -192,9 +195,16 @@ class Agent:
         self._reporter.report(self._snapshot)
         self._unpublished.set()
 
+    async def _keep_withheld(self) -> None:
+        node = self.state.informers.node
+        await self._checkpoint.save()
+        if node.exists and await self._checkpoint.restore(self._api, node.name, node.put):
+            self.state.notifier.notify()
+
     async def _publish(self) -> None:
         """Compares with the node as watched, so it also undoes what others remove or edit."""
         async with self._publishing:
+            await self._keep_withheld()
             node, snapshot = self.state.informers.node, self._snapshot
             if snapshot is None:
                 return

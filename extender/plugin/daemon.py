@@ -20,6 +20,7 @@ from extender.plugin.pod_resources_client import KubeletLister
 from extender.plugin.registration import stay_registered
 from extender.plugin.settings import PluginSettings
 from extender.plugin.sockets import Sockets
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.runtime.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ class Daemon:
 
     async def _work(self, api: Api, backend: Backend) -> None:
         """Of two instances on one node the newer serves, so that they never undo each other."""
+        machine = f"{self._settings.node_name}:{self._settings.kubelet_dir}"
         while True:
             self._agent = agent = Agent(
                 self._settings,
@@ -75,6 +77,7 @@ class Daemon:
                 clock=time.time,
                 metrics=self._metrics,
                 rediscover=self._rediscover,
+                checkpoint=WithholdCheckpoint(self._settings.state_dir, machine),
             )
             async with asyncio.TaskGroup() as tasks:
                 loops = tasks.create_task(agent.run())

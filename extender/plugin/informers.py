@@ -15,13 +15,15 @@ from extender.runtime.loops import Clock
 class OwnNode(OrderedSink):
     """A watch's sink that keeps the newest annotations it is shown."""
 
-    def __init__(self, name: str, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, changed: Callable[[], None], observe: Callable[[Json], None]
+    ) -> None:
         super().__init__()
         self.name = name
         self.exists = False
         self.annotations: Mapping[str, str] = {}
         self._version = 0
-        self._changed = changed
+        self._changed, self._observe = changed, observe
 
     def key(self, obj: Json) -> str:
         return str(obj["metadata"]["name"])
@@ -35,6 +37,7 @@ class OwnNode(OrderedSink):
         if self.key(obj) != self.name or overtaken:
             return
         self._stamp()
+        self._observe(obj)
         annotations = obj["metadata"].get("annotations") or {}
         if annotations != self.annotations or not self.exists:
             self._changed()
@@ -50,8 +53,15 @@ class OwnNode(OrderedSink):
 class Informers:
     """Fed by two watches. A decision that must not rest on a lagging watch rereads first."""
 
-    def __init__(self, api: Api, name: str, clock: Clock, changed: Callable[[], None]) -> None:
-        self.node = OwnNode(name, changed)
+    def __init__(
+        self,
+        api: Api,
+        name: str,
+        clock: Clock,
+        changed: Callable[[], None],
+        observe_node: Callable[[Json], None],
+    ) -> None:
+        self.node = OwnNode(name, changed, observe_node)
         self.pod_cache = PodCache(changed)
         self._api = api
         self._bound_here = {"fieldSelector": f"spec.nodeName={name}"}

@@ -20,6 +20,7 @@ from extender.plugin.ownership import Store
 from extender.plugin.pod_cache import PodAllocation
 from extender.plugin.settings import PluginSettings
 from extender.plugin.usage import Usage, read_usage
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.plugin.withholding import LONGEST_REASON, WithheldDevices, Withholding
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions
@@ -51,14 +52,23 @@ class NodeState:
         store: Store,
         clock: Clock,
         metrics: Metrics,
+        checkpoint: WithholdCheckpoint,
     ) -> None:
         self.clock = clock
         self.notifier = notifier = Notifier()
-        self.informers = Informers(api, settings.node_name, clock, notifier.notify)
+        self.informers = Informers(
+            api,
+            settings.node_name,
+            clock,
+            notifier.notify,
+            lambda node: checkpoint.observe(node, self.hardware.layout.devices),
+        )
         self.pod_cache = self.informers.pod_cache
-        self.hardware = Hardware(backend, Damper(settings.damping), clock, notifier.notify)
+        self.hardware: Hardware = Hardware(
+            backend, Damper(settings.damping), clock, notifier.notify
+        )
         self.open_devices = OpenDevices(self.hardware, self.pod_cache, clock, notifier.notify)
-        self.withholding = Withholding(self.hardware, self.informers, self.open_devices)
+        self.withholding = Withholding(self.hardware, self.informers, self.open_devices, checkpoint)
         self.activator = None
         if backend.fabric is not None:
             self.activator = Activator(

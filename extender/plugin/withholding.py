@@ -8,6 +8,7 @@ from extender.plugin.hardware import Hardware
 from extender.plugin.informers import Informers
 from extender.plugin.open_devices import OpenDevices
 from extender.plugin.pod_resources import Ids
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.records import withhold
 from extender.records.base import BadRecord
 from extender.runtime.errors import clipped
@@ -41,15 +42,23 @@ class WithheldDevices:
 class Withholding:
     """A device returns by itself once no source names it."""
 
-    def __init__(self, hardware: Hardware, informers: Informers, open_devices: OpenDevices) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        informers: Informers,
+        open_devices: OpenDevices,
+        checkpoint: WithholdCheckpoint,
+    ) -> None:
         self._hardware, self._informers, self._open_devices = hardware, informers, open_devices
+        self._checkpoint = checkpoint
         self._by_operator: Mapping[str, str] = {}
 
     def evaluate(self, now: float) -> WithheldDevices:
         fault = self._read_annotation()
         taken = self._informers.pod_cache.taken()
+        inherited = self._checkpoint.inherited(self._hardware.layout.devices)
         sources: dict[Source, Mapping[str, str]] = {
-            "operator": self._by_operator,
+            "operator": {**inherited, **self._by_operator},
             "hardware": self._hardware.discovery.withheld,
             "open": dict.fromkeys(self._open_devices.since.keys() - taken, STILL_OPEN),
         }

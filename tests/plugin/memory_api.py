@@ -7,6 +7,7 @@ from extender.kube.api import NODES, PODS
 from extender.kube.errors import ApiError
 
 NODE = "hgx"
+OWN_KEYS = {"fabricfit.io/topology", "fabricfit.io/status"}
 
 
 class MemoryApi:
@@ -16,6 +17,7 @@ class MemoryApi:
         self.events = []
         self.patches = []
         self.requests = []
+        self.may_add = {"fabricfit.io/withhold", "fabricfit.io/withheld-by"}
         self.down = False
         self.lagging = False
         """Whether the watches have stalled."""
@@ -32,6 +34,12 @@ class MemoryApi:
         merged = self.node["metadata"]["annotations"] | changes
         self.node["metadata"]["annotations"] = {k: v for k, v in merged.items() if v is not None}
         self.store(NODES, self.node)
+
+    def recreate_node(self, annotations=()):
+        self.store(NODES, self.node, "DELETED")
+        uid = f"node@{len(self._history)}"
+        self.node = {"metadata": {"name": NODE, "uid": uid, "annotations": dict(annotations)}}
+        self.store(NODES, self.node, "ADDED")
 
     def restore_etcd(self, *, watches_notice=True):
         """Every object is back at an early version. A watch that does not notice stays silent."""
@@ -85,7 +93,14 @@ class MemoryApi:
                 return body
             case "PATCH", ["nodes", name], _ if name == NODE:
                 changes = body["metadata"]["annotations"]
-                assert changes.keys() <= {"fabricfit.io/topology", "fabricfit.io/status"}
+                current = self.node["metadata"]
+                if body["metadata"].get("resourceVersion") not in (
+                    None,
+                    current["resourceVersion"],
+                ):
+                    raise ApiError(409, "the object has been modified")
+                if changes.keys() - OWN_KEYS - (self.may_add - current["annotations"].keys()):
+                    raise ApiError(403, "denied request")
                 self.patches.append(changes)
                 self.annotate_node(changes)
                 return self.node

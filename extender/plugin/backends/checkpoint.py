@@ -1,4 +1,4 @@
-"""Keeps what a backend has learned in the state folder, in a file named by the record's key.
+"""Keeps what the plugin has learned in the state folder, in a file named by the record's key.
 
 A failure is only logged, since it costs no more than what a later start would have known.
 """
