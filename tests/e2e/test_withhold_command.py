@@ -3,15 +3,27 @@
 import json
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import pytest
 
+from extender.lab import wait_for
+from extender.records.nodes import read_node
 from extender.runtime.errors import UserError
 from tests.cli import commands
 from tests.doubles.npu_smi import AscendServer
 
 WITHHOLD, STATUS = "fabricfit.io/withhold", "fabricfit.io/status"
+WITHHELD_BY = "fabricfit.io/withheld-by"
+PODS = "/api/v1/namespaces/default/pods"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+
+
+def run_as_process(lab, *arguments):
+    command = [sys.executable, "-m", "extender", *arguments, "--kubeconfig", lab.kubeconfig]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def fabricfit(lab, *arguments, kubeconfig=None):
@@ -51,6 +63,101 @@ def test_withhold_and_release_name_the_sets_and_the_pod_and_leave_events(lab):
     assert not as_json(lab, "release", "hgx-1", "3")["changed"]
     assert typed(lab) is None
     assert acts(lab) == ["OperatorReleased", "OperatorWithheld"]
+
+
+def test_several_chips_change_in_one_write_and_each_pod_is_named_once(lab):
+    lab.add_node("hgx-1", annotations={WITHHOLD: "typo"})
+    lab.create_pod("train", 2)
+    lab.bind("train", "hgx-1", ["2", "3"])
+
+    said = fabricfit(lab, "withhold", "hgx-1", "2", "3", "module:3", "7", "--reason", "riser")
+    assert said.count("is now withheld (riser).") == 3
+    assert said.count("Pod default/train") == 1
+    assert "Pod default/train is on 2, 3, and is left alone." in said
+    assert (typed(lab).count("=riser"), acts(lab)) == (3, ["OperatorWithheld"])
+
+    said = fabricfit(lab, "release", "hgx-1", "2", "typo", "3")
+    assert "Removed the entry 'typo'" in said
+    assert list(read_node(lab.node("hgx-1")).withheld) == ["7"]
+
+
+def test_who_withheld_a_chip_and_when_is_kept_until_its_entry_changes(lab):
+    def whoami():
+        review = lab.api.post(
+            "/apis/authentication.k8s.io/v1/selfsubjectreviews", {"kind": "SelfSubjectReview"}
+        )
+        return review["status"]["userInfo"]["username"]
+
+    earlier = {"user": "night-shift", "at": "2026-01-02T03:04:05Z", "reason": "ecc"}
+    record = {"version": 1, "devices": {"0": earlier, "1": earlier}}
+    lab.add_node("hgx-1", annotations={WITHHOLD: "0=ecc, 1=edited", WITHHELD_BY: record})
+    said = fabricfit(lab, "withhold", "hgx-1", "0", "1")
+    assert said.count("That was done by night-shift at 2026-01-02T03:04:05Z.") == 1
+
+    began = int(time.time())
+    kept, edited, new = as_json(lab, "withhold", "hgx-1", "0", "1", "3")["devices"]
+    assert (kept["by"], "by" in edited, new["by"]) == ("night-shift", False, whoami())
+    assert began <= datetime.fromisoformat(new["since"]).timestamp() <= time.time()
+    assert lab.wait_event("hgx-1", "OperatorWithheld", "Node")["message"].startswith(
+        f"By {whoami()}."
+    )
+
+    fabricfit(lab, "release", "hgx-1", "0")
+    assert list(lab.node_record("hgx-1", WITHHELD_BY)["devices"]) == ["0000:5d:00.0"]
+    fabricfit(lab, "release", "hgx-1", "1", "3")
+    assert lab.node_record("hgx-1", WITHHELD_BY) is None
+
+
+def test_evict_spares_other_pods_and_those_that_a_disruption_budget_protects(lab):
+    lab.add_node("hgx-1")
+    for name, devices in {"plain": "01", "guarded": "23", "other": "45"}.items():
+        lab.create_pod(name, 2, labels={"app": name})
+        lab.bind(name, "hgx-1", devices)
+        lab.api.patch(f"{PODS}/{name}/status", {"status": {"phase": "Running"}})
+    spec = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
+    budget = f"{BUDGETS}/guarded"
+    lab.api.post(BUDGETS, {"metadata": {"name": "guarded"}, "spec": spec})
+    lab.api.patch(f"{budget}/status", {"status": {"observedGeneration": 1, "desiredHealthy": 1}})
+
+    def terminating():
+        pods = lab.api.get(PODS)["items"]
+        return [p["metadata"]["name"] for p in pods if p["metadata"].get("deletionTimestamp")]
+
+    command = ["withhold", "hgx-1", "1", "2", "--evict"]
+    result = run_as_process(lab, *command)
+    assert "Pod default/plain is on 1, and is evicted. It has no controller" in result.stdout
+    assert "Pod default/guarded is on 2, and was not evicted: Cannot evict pod" in result.stdout
+    assert "could not evict default/guarded; the chips stay withheld" in result.stderr
+    assert (result.returncode, terminating()) == (1, ["plain"])
+    assert list(read_node(lab.node("hgx-1")).withheld) == ["1", "2"]
+    assert "withheld one of its chips on hgx-1" in lab.wait_event("plain", "Evicted")["message"]
+
+    lab.api.delete(budget)
+    assert as_json(lab, *command)["evictions"] == [
+        {"pod": "default/guarded", "evicted": True, "refusal": None},
+        {"pod": "default/plain", "evicted": False, "refusal": None},
+    ]
+    assert terminating() == ["guarded", "plain"]
+
+
+@pytest.mark.parametrize("plugin_restarts", [False, True])
+def test_a_withheld_chip_outlasts_its_node_object_and_can_then_be_released(lab, plugin_restarts):
+    node = lab.start_node("hgx-1")
+    fabricfit(lab, "withhold", "hgx-1", "3", "--reason", "bad fan")
+    lab.wait_event("hgx-1", "DeviceWithheld", "Node")
+    record = lab.node_record("hgx-1", WITHHELD_BY)
+
+    if plugin_restarts:
+        node.plugin.stop()
+    lab.api.delete("/api/v1/nodes/hgx-1")
+    lab.api.post("/api/v1/nodes", {"metadata": {"name": "hgx-1"}})
+    if plugin_restarts:
+        node.plugin.start()
+    status = wait_for(lambda: lab.node_record("hgx-1", STATUS), "the new Node's status")
+    assert status["withheld"] == {"3": "bad fan"}
+    assert (typed(lab), lab.node_record("hgx-1", WITHHELD_BY)) == ("0000:5d:00.0=bad fan", record)
+
+    assert "Sets regained: the whole node" in fabricfit(lab, "release", "hgx-1", "3")
 
 
 def test_the_drawing_calls_no_set_free_that_a_new_pod_could_not_get(lab):
@@ -127,6 +234,8 @@ def test_an_edit_that_somebody_makes_meanwhile_is_kept(lab):
     [
         ("0", ["withhold", "hgx-9", "3"], "there is no node named 'hgx-9'"),
         ("0", ["release", "hgx-1", "8"], "has no device '8'; its devices are 0, 1, 2"),
+        ("0", ["withhold", "hgx-1", "3", "8"], "has no device '8'"),
+        ("0", ["withhold", "hgx-1", "3,4"], "separate several devices with spaces"),
         ("0", ["withhold", "hgx-1", "3", "--reason", "x" * 201], "keep it to 200"),
         ('{"0": ', ["withhold", "hgx-1", "3"], "correct it with `kubectl edit node hgx-1`"),
     ],
@@ -141,11 +250,11 @@ def test_a_mistake_names_the_remedy_and_changes_nothing(lab, annotation, argumen
 def test_a_node_with_no_topology_is_an_error_without_a_traceback(lab):
     lab.add_node("hgx-1")
     lab.annotate_node("hgx-1", {"fabricfit.io/topology": None})
-    arguments = ["withhold", "hgx-1", "3", "--kubeconfig", lab.kubeconfig]
-    command = [sys.executable, "-m", "extender", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = run_as_process(lab, "withhold", "hgx-1", "3")
+    context, error = result.stderr.splitlines()
     assert result.returncode == 1
-    assert result.stderr.startswith("fabricfit: the devices of hgx-1 are unknown: the node has no")
+    assert context.startswith("Using context ")
+    assert error.startswith("fabricfit: the devices of hgx-1 are unknown: the node has no")
 
 
 def test_release_waits_for_the_plugin_to_tell_what_else_is_wrong(lab, tmp_path):
