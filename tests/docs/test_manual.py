@@ -9,6 +9,7 @@ from docs import settings_page
 from extender.records.assignment import Assignment
 from extender.records.holds import Holds, Restrictions
 from extender.records.topology import Topology
+from extender.records.withheld_by import WithheldBy
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,6 +39,6 @@ def test_the_readme_lists_every_page():
 
 def test_the_example_records_are_valid():
     examples = re.findall(r"```json\n(.*?)```", (ROOT / "docs/annotations.md").read_text(), re.S)
-    records = [Assignment, Topology, Holds, Restrictions]
+    records = [Assignment, Topology, WithheldBy, Holds, Restrictions]
     for record, example in zip(records, examples, strict=True):
         assert record.parse(example).model_fields_set > {"version"}
