@@ -35,6 +35,14 @@ class Match(NamedTuple):
     def saving(self) -> float:
         return -float("inf") if self.ours is None else self.theirs - self.ours
 
+    def __str__(self) -> str:
+        if self.ours is None:
+            return "more nodes than were tried"
+        if self.ours == self.theirs:
+            return "as many nodes"
+        difference = abs(self.theirs - self.ours)
+        return counted(difference, "fewer node" if self.saving > 0 else "more node")
+
 
 def conclude(comparison: Comparison) -> Conclusion:
     policy, rival = comparison.policies[0], _rival(comparison)
@@ -147,11 +155,10 @@ def _on_nodes(comparison: Comparison, policy: str, rival: str) -> tuple[int | No
             f"{policy} needs {needs}."
         )
     sentences = [answer]
-    if matches[0].saving != matches[-1].saving and matches[-1].saving > 0:
-        least = f"{matches[0].saving:,}" if matches[0].saving > 0 else "none"
+    if matches[0].saving != matches[-1].saving:
         sentences.append(
-            f"That is the median of {len(matches)} comparisons, in which the saving runs from "
-            f"{least} to {counted(int(matches[-1].saving), 'node')}."
+            f"That is the median of {len(matches)} comparisons, in which {policy} needs from "
+            f"{matches[-1]} to {matches[0]}."
         )
     gaps = [larger - smaller for smaller, larger in pairwise(sizes)]
     if min(gaps) > 1:

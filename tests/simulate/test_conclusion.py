@@ -70,3 +70,10 @@ def test_the_rival_is_the_best_policy_that_gives_valid_sets():
 def test_a_fleet_on_which_nothing_waits_shows_no_gain():
     [answer] = conclude(compared("10,20", ours=[0, 0], peer=[0, 0])).sentences
     assert answer == "No gain: no job waits under ours or peer. Try fewer nodes."
+
+
+def test_comparisons_that_disagree_are_shown_beside_their_median():
+    comparison = compared("10-13", ours=[90, 75, 50, 49], peer=[80, 70, 60, 50])
+    assert conclude(comparison).sentences[1] == (
+        "That is the median of 3 comparisons, in which ours needs from 1 fewer node to 1 more node."
+    )
