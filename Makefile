@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 LATER_DEFAULTS := NominatedNodeNameForExpectation=true,ClearingNominatedNodeNameAfterBinding=true
 LATER_DEFAULTS := $(LATER_DEFAULTS),PodTopologyLabelsAdmission=true,DRAExtendedResource=true
 
-.PHONY: demo test lint test-kubelet test-versions test-reports bench chaos manifests settings constraints clean
+.PHONY: demo test lint test-kubelet test-versions test-reports test-upgrade bench chaos manifests settings constraints clean
 
 demo: $(VENV)/.lab
 	$(BIN)/fabricfit demo $(ARGS)
@@ -38,6 +38,9 @@ test-versions: $(VENV)/.dev
 
 test-reports: $(VENV)/.dev
 	$(BIN)/python -m tests.reports $(ARGS)
+
+test-upgrade: $(VENV)/.dev
+	$(BIN)/pytest tests/upgrade -m upgrade $(ARGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
