@@ -1,4 +1,4 @@
-"""`fabricfit explain POD`: why a pod waits, what is in its way and what would let it run."""
+"""`fabricfit explain`: why pods wait, what is in their way and what would let them run."""
 
 import time
 from dataclasses import asdict
@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from extender.cli.explain_text import Event, explanation_text
+from extender.cli.explain_subject import POD, Subject, find_subject, readings
+from extender.cli.explain_text import Event, LikePods, WorkloadReport, explanation_text
 from extender.cli.options import (
     Context,
     Format,
@@ -19,15 +20,15 @@ from extender.cli.options import (
 )
 from extender.cli.scope import DomainLabel, Managed, SchedulerNames, parse_scope
 from extender.core.explanation.pods import Circumstances, Explanation, explain_other, explain_pod
-from extender.kube.api import Api, pod_path
+from extender.core.pod import Pod
+from extender.kube.api import Api
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError
-from extender.kube.snapshot import Scope, Snapshot, read_cluster
+from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.base import Json, read_time
 from extender.records.eligibility import Eligibility
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import read_pod
-from extender.runtime.errors import UserError
 from extender.runtime.settings import split_names
 
 _SCHEDULER = "fabricfit"
@@ -35,7 +36,12 @@ _EVENTS = 8
 
 
 def explain(
-    pod: Annotated[str, typer.Argument(help="The pod, as NAME or NAMESPACE/NAME.")],
+    subject: Annotated[
+        str,
+        typer.Argument(
+            help="A pod, as NAME or NAMESPACE/NAME, or job/NAME, deployment/NAME or gang/NAME."
+        ),
+    ],
     namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -44,32 +50,58 @@ def explain(
     domain_label: DomainLabel = DOMAIN_LABEL,
     scheduler_names: SchedulerNames = _SCHEDULER,
 ) -> None:
-    """Say why a pod waits, what is in its way and what would let it run."""
+    """Say why a pod, a workload or a gang waits, what is in its way and what would let it run."""
     scope, credentials = parse_scope(node_selector, domain_label), Credentials(kubeconfig, context)
-    typed, name = split_name(pod, namespace)
-    place = typed or credentials.namespace()
-    obj, snapshot, events = with_api(credentials, lambda api: _read(api, place, name, scope))
-    now = time.time()
-    told = explain_object(snapshot, obj, split_names(scheduler_names), now)
+    candidates = readings(subject, namespace, credentials.namespace())
+
+    async def answer(api: Api) -> None:
+        snapshot = await read_cluster(api, time.time(), scope)
+        found = await find_subject(api, snapshot.ledger, candidates)
+        await _report(api, snapshot, found, split_names(scheduler_names), output)
+
+    with_api(credentials, answer)
+
+
+async def _report(
+    api: Api, snapshot: Snapshot, subject: Subject, schedulers: list[str], output: Format
+) -> None:
+    """Explains one pod of each group of like pods, and the first of those in full."""
+    named, now = subject.named, time.time()
+    for obj in subject.pods:
+        snapshot.add_pod(obj, now)
+    groups = _like_pods(subject.pods, snapshot.resources)
+    answers = [explain_object(snapshot, group[0], schedulers, now) for group in groups]
+    told = answers[0] if answers else Explanation(str(named), "no_pods", "it has no pods")
+    events = await _events(api, subject, groups[0][0] if groups else None)
     if events is None:
-        told.notes.append(f"Its events are not shown, as you may not list those of {place}.")
+        denied = f"Its events are not shown, as you may not list those of {named.namespace}."
+        told.notes.append(denied)
     recent = _recent(events or [], now)
+    rows = [
+        LikePods(len(group), each.pod, each.state, each.cause, each.summary)
+        for group, each in zip(groups, answers, strict=True)
+    ]
+    workload = None if named.kind == POD else WorkloadReport(*named, rows, subject.notes)
     if output is Format.JSON:
-        print_json({"version": 1, **asdict(told), "events": recent})
+        print_json({"version": 1, **asdict(told), "events": recent, "workload": workload})
     else:
-        show(*explanation_text(told, recent, snapshot.ledger, now))
+        show(*explanation_text(told, recent, snapshot.ledger, now, workload))
 
 
-def split_name(typed: str, namespace: str | None) -> tuple[str | None, str]:
-    """Takes pod/NAME too, as `kubectl get -o name` prints it."""
-    prefix, _, name = typed.strip().rpartition("/")
-    if not name.strip(".") or "/" in prefix:
-        raise UserError(f"{typed!r} is not a pod's name; write NAME or NAMESPACE/NAME")
-    if prefix in ("", "pod", "pods"):
-        return namespace, name
-    if namespace and namespace != prefix:
-        raise UserError(f"{typed!r} is not in the namespace {namespace!r}; leave out -n")
-    return prefix, name
+def _like_pods(pods: list[Json], resources: list[str]) -> list[list[Json]]:
+    """Groups them by state and size. Those that most need explaining come first."""
+    groups: dict[tuple[int, int], list[Json]] = {}
+    for obj in sorted(pods, key=lambda each: each["metadata"]["name"]):
+        pod = read_pod(obj, resources)
+        groups.setdefault(_rank(pod) if pod else (1, 0), []).append(obj)
+    return [groups[rank] for rank in sorted(groups)]
+
+
+def _rank(pod: Pod) -> tuple[int, int]:
+    live = not (pod.finished or pod.terminating)
+    states = [pod.waits, pod.gated and live, pod.rejected, live and not pod.started, live]
+    states += [not pod.finished, True]
+    return states.index(True) - len(states), -pod.size
 
 
 def explain_object(snapshot: Snapshot, obj: Json, schedulers: list[str], now: float) -> Explanation:
@@ -90,33 +122,30 @@ def explain_object(snapshot: Snapshot, obj: Json, schedulers: list[str], now: fl
     return explain_pod(ledger, pod, around, now)
 
 
-async def _read(
-    api: Api, namespace: str, name: str, scope: Scope
-) -> tuple[Json, Snapshot, list[Json] | None]:
-    obj = await api.find(pod_path(namespace, name))
-    if obj is None:
-        raise UserError(
-            f"there is no pod named {name!r} in the namespace {namespace!r}; "
-            "name another namespace with -n"
-        )
-    snapshot = await read_cluster(api, time.time(), scope)
-    snapshot.add_pod(obj, time.time())
-    about = {"fieldSelector": f"involvedObject.uid={obj['metadata']['uid']}"}
+async def _events(api: Api, subject: Subject, pod: Json | None) -> list[Json] | None:
+    """Ours on the pod, and the warnings on its workload. None if they may not be listed."""
+
+    async def about(uid: str) -> list[Json]:
+        path = f"/api/v1/namespaces/{subject.named.namespace}/events"
+        return [e async for e in api.items(path, {"fieldSelector": f"involvedObject.uid={uid}"})]
+
     try:
-        events = [e async for e in api.items(f"/api/v1/namespaces/{namespace}/events", about)]
+        on_pod = await about(pod["metadata"]["uid"]) if pod else []
+        on_workload = await about(subject.uid) if subject.uid else []
     except ApiError as error:
         if error.status != 403:
             raise
-        return obj, snapshot, None
-    return obj, snapshot, events
+        return None
+    # The scheduler's own events, which lack a source, repeat its latest message.
+    return [
+        *(e for e in on_pod if (e.get("source") or {}).get("component", "").startswith(_SCHEDULER)),
+        *(e for e in on_workload if e.get("type") == "Warning"),
+    ]
 
 
 def _recent(events: list[Json], now: float) -> list[Event]:
-    """Ours, oldest first. The scheduler's own, which lack a source, repeat its latest message."""
-    ours = [
-        e for e in events if (e.get("source") or {}).get("component", "").startswith(_SCHEDULER)
-    ]
-    ours.sort(key=lambda each: (_moment(each), int(each["metadata"]["resourceVersion"])))
+    """The latest few, oldest first."""
+    events.sort(key=lambda each: (_moment(each), int(each["metadata"]["resourceVersion"])))
     return [
         Event(
             max(0, round(now - _moment(each))),
@@ -124,7 +153,7 @@ def _recent(events: list[Json], now: float) -> list[Event]:
             each.get("reason", ""),
             each.get("message", ""),
         )
-        for each in ours[-_EVENTS:]
+        for each in events[-_EVENTS:]
     ]
 
 

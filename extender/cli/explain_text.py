@@ -27,9 +27,55 @@ class Event:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class LikePods:
+    """A workload's pods of one state and size, and what holds for one of them."""
+
+    count: int
+    pod: str
+    state: str
+    cause: str | None
+    summary: str
+
+
+@dataclass(frozen=True, slots=True)
+class WorkloadReport:
+    kind: str
+    namespace: str
+    name: str
+    pods: list[LikePods]
+    notes: list[str]
+
+
 def explanation_text(
-    told: Explanation, events: Sequence[Event], ledger: Ledger, now: float
+    told: Explanation,
+    events: Sequence[Event],
+    ledger: Ledger,
+    now: float,
+    workload: WorkloadReport | None = None,
 ) -> Iterator[RenderableType]:
+    if workload:
+        yield from _workload_text(workload)
+    if not workload or workload.pods:
+        yield from _pod_text(told, ledger, now)
+    if events:
+        yield heading("Events")
+        rows = ((format_duration(each.age), each.reason, each.message) for each in events)
+        yield table(["AGE", "REASON", "MESSAGE"], rows)
+
+
+def _workload_text(workload: WorkloadReport) -> Iterator[RenderableType]:
+    title = plain(f"{workload.kind} {workload.namespace}/{workload.name}", "bold")
+    yield Text.assemble(title, f" has {counted(sum(each.count for each in workload.pods), 'pod')}.")
+    yield from (indented(plain(note)) for note in workload.notes)
+    if len(workload.pods) > 1:
+        rows = ((each.count, each.state, f"{each.pod}: {each.summary}") for each in workload.pods)
+        yield table(["PODS", "STATE", "SUCH AS"], rows)
+    if workload.pods:
+        yield ""
+
+
+def _pod_text(told: Explanation, ledger: Ledger, now: float) -> Iterator[RenderableType]:
     verb = " waits" if told.state == "waiting" else ""
     yield Text.assemble(plain(told.pod + verb, "bold"), ": ", plain(told.summary), ".")
     yield from (indented(plain(line)) for line in [*_facts(told), *told.notes])
@@ -48,10 +94,6 @@ def explanation_text(
     if told.scheduler_says:
         yield heading("The scheduler says")
         yield indented(plain(told.scheduler_says))
-    if events:
-        yield heading("Events")
-        rows = ((format_duration(each.age), each.reason, each.message) for each in events)
-        yield table(["AGE", "REASON", "MESSAGE"], rows)
 
 
 def _facts(told: Explanation) -> Iterator[str]:

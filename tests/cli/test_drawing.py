@@ -4,7 +4,7 @@ import pytest
 from rich.console import Console
 
 from extender.cli.drawing import NodeDrawing, short_labels
-from extender.cli.explain import explain_object, split_name
+from extender.cli.explain import explain_object
 from extender.cli.explain_text import Event, explanation_text
 from extender.cli.options import print_json, printable, show
 from extender.cli.status_text import fleet_text, nodes_text
@@ -13,7 +13,6 @@ from extender.core.layout import Device, Layout
 from extender.core.status.fleet import Query, fleet_status
 from extender.core.status.summary import Summary
 from extender.records.boards import board_topology
-from extender.runtime.errors import UserError
 from tests.doubles.pictured import NOW, World
 
 AWKWARD = "[red]x[/nope] :smile: \x1b[2J\x9b\u202e"
@@ -97,17 +96,3 @@ def test_json_keeps_the_text_but_prints_nothing_that_a_terminal_obeys(capsys):
     printed = capsys.readouterr().out
     assert json.loads(printed) == {"1": f"é {AWKWARD}"}
     assert printed.replace("\n", "").isprintable()
-
-
-@pytest.mark.parametrize(
-    ("typed", "flag", "meant"),
-    [("p", None, None), ("p", "ml", "ml"), ("ml/p", None, "ml"), (" pod/p\n", "ml", "ml")],
-)
-def test_a_pod_may_be_named_in_the_usual_ways(typed, flag, meant):
-    assert split_name(typed, flag) == (meant, "p")
-
-
-@pytest.mark.parametrize("typed", ["", "ml/", "a/b/c", "..", "other/p"])
-def test_a_name_that_cannot_be_meant_is_refused(typed):
-    with pytest.raises(UserError, match=r"NAMESPACE/NAME|leave out -n"):
-        split_name(typed, "ml")
