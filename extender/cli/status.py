@@ -1,12 +1,15 @@
 """`fabricfit status`: the fleet's totals, who waits, and the nodes that most need a look."""
 
 import re
+import sys
 import time
-from collections.abc import Collection
-from dataclasses import fields, replace
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from typing import Annotated
 
 import typer
+from rich.console import RenderableType
 
 from extender.cli.options import (
     Context,
@@ -20,10 +23,11 @@ from extender.cli.options import (
 )
 from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
 from extender.cli.status_text import fleet_text, nodes_text
+from extender.cli.status_watch import redraw, report_changes
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.selector import Selector
-from extender.core.status.fleet import Listing, Query, fleet_status
+from extender.core.status.fleet import FleetStatus, Listing, Query, fleet_status
 from extender.core.status.nodes import node_status
 from extender.core.status.summary import Closure, Summary
 from extender.kube.credentials import Credentials
@@ -46,6 +50,9 @@ def status(
             min=0, help="The most entries in each list; 0 for all. Text has 10, JSON all."
         ),
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Follow the cluster until Ctrl-C.")
+    ] = False,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -56,33 +63,66 @@ def status(
     """Draw the fleet: what is free, who has what, and who waits."""
     scope, labels = parse_scope(node_selector, domain_label), parse_selector("-l", selector)
     credentials = Credentials(kubeconfig, context)
-    snapshot = with_api(credentials, lambda api: read_cluster(api, time.time(), scope))
     names = [name.removeprefix("node/") for name in nodes or ()]
     if limit is None and output is Format.TEXT:
         limit = max(_TEXT_LIMIT, len(names))
-    query, now = Query(limit or _NO_LIMIT, namespace), time.time()
+    view = _View(names, labels, Query(limit or _NO_LIMIT, namespace))
 
-    chosen = _chosen(snapshot, names, labels)
-    narrow = bool(names or labels.requirements)
-    ledger = _narrowed(snapshot.ledger, chosen, now) if narrow else snapshot.ledger
-    summary = Summary().update(ledger)
-    fleet = fleet_status(summary, ledger, query, now)
-    node_infos = _by_urgency(summary, every_node=bool(names))
-    shown = node_infos[: query.limit]
-    if output is Format.JSON:
-        parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
-        listing = Listing(len(node_infos), [node_status(each, now) for each in shown])
-        print_json({"version": 1, **parts, "nodes": listing})
+    def report(snapshot: Snapshot) -> None:
+        if output is Format.JSON:
+            print_json(view.document(snapshot))
+        else:
+            show(*view.text(snapshot))
+
+    if not watch:
+        report(with_api(credentials, lambda api: read_cluster(api, time.time(), scope)))
         return
-    show(*fleet_text(fleet))
-    if narrow and snapshot.ledger.pending:
-        show("\nPods are waiting, but only the whole fleet's status counts them.")
-    if chosen or not narrow:
-        show(*nodes_text(shown, len(node_infos), now))
+    with suppress(KeyboardInterrupt):
+        if output is Format.TEXT and sys.stdout.isatty():
+            with_api(credentials, lambda api: redraw(api, scope, view.text))
+        else:
+            with_api(credentials, lambda api: report_changes(api, scope, report))
+
+
+@dataclass(frozen=True)
+class _View:
+    """The part of the fleet that was asked for."""
+
+    names: list[str]
+    labels: Selector
+    query: Query
+
+    def document(self, snapshot: Snapshot) -> dict[str, object]:
+        now = time.time()
+        fleet, node_infos = self._look(snapshot, now)
+        parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
+        shown = [node_status(each, now) for each in node_infos[: self.query.limit]]
+        return {"version": 1, **parts, "nodes": Listing(len(node_infos), shown)}
+
+    def text(self, snapshot: Snapshot) -> Iterator[RenderableType]:
+        now = time.time()
+        fleet, node_infos = self._look(snapshot, now)
+        yield from fleet_text(fleet)
+        if self._narrow and snapshot.ledger.pending:
+            yield "\nPods are waiting, but only the whole fleet's status counts them."
+        if not self._narrow or _chosen(snapshot, self.names, self.labels):
+            yield from nodes_text(node_infos[: self.query.limit], len(node_infos), now)
+
+    @property
+    def _narrow(self) -> bool:
+        return bool(self.names or self.labels.requirements)
+
+    def _look(self, snapshot: Snapshot, now: float) -> tuple[FleetStatus, list[NodeInfo]]:
+        ledger = snapshot.ledger
+        if self._narrow:
+            ledger = _narrowed(ledger, _chosen(snapshot, self.names, self.labels), now)
+        summary = Summary().update(ledger)
+        fleet = fleet_status(summary, ledger, self.query, now)
+        return fleet, _by_urgency(summary, every_node=bool(self.names))
 
 
 def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:
-    known = snapshot.labels
+    known = {name: snapshot.labels[name] for name in snapshot.ledger.nodes}
     for name in names:
         if name not in known:
             hint = clipped(suggestion(name, sorted(known)), 200) if known else "there are none"

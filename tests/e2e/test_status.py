@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from extender.lab import binaries, h100, pod
+from extender.lab import binaries, h100, pod, wait_for
+from extender.lab.cluster import name_of
+from tests.cli.commands import fabricfit
 from tests.doubles.pictured import gang_of, withholding
 from tests.e2e.verbs import occupy
 
@@ -117,10 +119,81 @@ def test_the_context_gives_the_cluster_and_the_namespace(lab, tmp_path):
     assert (told["pod"], told["state"]) == ("ml/web", "no_gpus")
 
 
+def workload(kind, name, gpus, annotations=None, **spec):
+    template = pod(name, gpus, labels={"app": name}, annotations=annotations)
+    template["spec"]["restartPolicy"] = "Never" if kind == "Job" else "Always"
+    del template["apiVersion"], template["kind"]
+    if kind != "Job":
+        spec["selector"] = {"matchLabels": {"app": name}}
+    return {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"template": template, **spec},
+    }
+
+
+def test_a_deployment_a_job_and_a_gang_are_explained_by_their_pods_or_the_lack_of_them(lab):
+    lab.add_node("a")
+    lab.start_controllers("deployment", "replicaset", "job")
+    lab.api.create(workload("Deployment", "serve", 4, replicas=3))
+    lab.api.create(workload("Job", "train", 2, gang_of("moe", 3), parallelism=2))
+    lab.api.create(workload("Job", "queued", 2, suspend=True))
+    wait_for(lambda: len(lab.pods()) == 5, "the controllers to make their pods")
+    first, second, third = sorted(name_of(each) for each in lab.pods(labelSelector="app=serve"))
+    lab.bind(first, "a", "0123")
+    lab.bind(second, "a", "4567")
+
+    def explain(*words):
+        return fabricfit("explain", *words, "--kubeconfig", lab.kubeconfig)
+
+    told = json.loads(explain("deployment/serve", "-o", "json"))
+    assert (told["pod"], told["cause"]) == (f"default/{third}", "full")
+    groups = [(each["count"], each["state"]) for each in told["workload"]["pods"]]
+    assert groups == [(1, "waiting"), (2, "bound")]
+    assert explain("deploy/serve").startswith("deployment default/serve has 3 pods.")
+    for name in ("job/train", "gang/moe", "default/moe"):
+        assert "has 2 of its 3 pods" in explain(name)
+    assert "has 0 pods.\n  It is suspended." in explain("job/queued")
+
+
+def test_a_job_whose_pods_are_refused_is_explained_by_its_controllers_warning(lab):
+    lab.start_controllers("job")
+    job = workload("Job", "typo", 2)
+    job["spec"]["template"]["spec"]["priorityClassName"] = "urgnet"
+    lab.api.create(job)
+    lab.wait_event("typo", "FailedCreate", "Job")
+    told = document(lab, "explain", "job/typo")
+    assert told["state"] == "no_pods"
+    assert "no PriorityClass with name urgnet" in told["events"][-1]["message"]
+
+
+def test_watching_prints_each_change_and_lists_only_once(lab):
+    lab.add_node("a")
+    proxy = lab.proxy()
+    command = [PROGRAMS / "fabricfit", "status", "--watch", "--kubeconfig"]
+    watching = lab.run("watch", [*command, lab.write_kubeconfig(via=proxy)])
+
+    def prints(words, times=1):
+        wait_for(lambda: watching.log_file.read_text().count(words) == times, words)
+
+    prints("8 of 8 free")
+    lists = proxy.count("GET")
+    occupy(lab, "a", "0123")
+    prints("4 of 8 free")
+    lab.finish("a-0123")
+    prints("8 of 8 free", 2)
+    lab.delete_node("a")
+    prints("0 nodes")
+    assert proxy.count("GET") == lists
+
+
 def test_mistakes_end_in_one_line_with_the_remedy(lab):
     lab.add_node("hgx-1")
     for arguments, words in {
         "explain nobody -n kube-system": "no pod named 'nobody' in the namespace 'kube-system'",
+        "explain job/nobody": "no job named 'nobody' in the namespace 'default'",
+        "explain gang/nobody": "no gang named 'nobody' in the namespace 'default'",
         "status hgx1": "did you mean hgx-1?",
         "status -l a=b=c": "write key=value",
     }.items():

@@ -1,0 +1,113 @@
+"""`fabricfit status --watch`: follows nodes and pods with two watches, and shows each change."""
+
+import asyncio
+import logging
+import sys
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Set as AbstractSet
+from contextlib import aclosing
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from extender.cli.options import plain
+from extender.kube.api import NODES, PODS, UNFINISHED, Api
+from extender.kube.snapshot import Scope, Snapshot
+from extender.kube.watch import Watcher
+from extender.records.base import Json
+
+_FRAME = 1.0
+_PERIOD = 5.0
+_STALE = 2 * _PERIOD
+
+
+class _Nodes:
+    def __init__(self, snapshot: Snapshot, scope: Scope) -> None:
+        self._snapshot, self._scope = snapshot, scope
+
+    def key(self, obj: Json) -> str:
+        return str(obj["metadata"]["name"])
+
+    def known(self) -> AbstractSet[str]:
+        return set(self._snapshot.ledger.nodes)
+
+    def put(self, obj: Json) -> None:
+        self._snapshot.add_node(obj, self._scope)
+
+    def drop(self, key: str) -> None:
+        self._snapshot.ledger.forget_node(key)
+
+
+class _Pods:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._uids: set[str] = set()
+
+    def key(self, obj: Json) -> str:
+        return str(obj["metadata"]["uid"])
+
+    def known(self) -> AbstractSet[str]:
+        return set(self._uids)
+
+    def put(self, obj: Json) -> None:
+        self._uids.add(self.key(obj))
+        self._snapshot.add_pod(obj, time.time())
+
+    def drop(self, key: str) -> None:
+        self._uids.discard(key)
+        self._snapshot.ledger.forget_pod(key, time.time())
+
+
+async def _follow(api: Api, scope: Scope) -> AsyncGenerator[tuple[Snapshot, str | None], None]:
+    """Yields the cluster once a second, with a warning while it is out of date."""
+    for path in (NODES, PODS):  # A watcher would retry a wrong address or missing rights for ever.
+        await api.call("GET", path, limit="1")
+    snapshot, unfinished = Snapshot(), {"fieldSelector": UNFINISHED}
+    watchers = [
+        Watcher(api, NODES, _Nodes(snapshot, scope), time.time, period=_PERIOD),
+        Watcher(api, PODS, _Pods(snapshot), time.time, params=unfinished, period=_PERIOD),
+    ]
+    tasks = []
+    try:
+        for watcher in watchers:  # Nodes first, since they name the resources to look for in pods.
+            tasks.append(asyncio.create_task(watcher.run()))
+            await watcher.synced.wait()
+        while True:
+            age = max(watcher.age for watcher in watchers)
+            warning = f"No word from the API server for {age:.0f} s; this is out of date."
+            yield snapshot, warning if age > _STALE else None
+            await asyncio.sleep(_FRAME)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def redraw(
+    api: Api, scope: Scope, draw: Callable[[Snapshot], Iterable[RenderableType]]
+) -> None:
+    """Fills the terminal, as `watch` does."""
+    logging.disable(logging.WARNING)  # The first line says when a watch is failing.
+    with Console(markup=False, emoji=False, highlight=False).screen() as screen:
+        async with aclosing(_follow(api, scope)) as frames:
+            async for snapshot, warning in frames:
+                live = Text(f"{time.strftime('%X')}  Press Ctrl-C to stop.", "dim")
+                screen.update(
+                    Group(plain(warning, "bold red") if warning else live, *draw(snapshot))
+                )
+
+
+async def report_changes(api: Api, scope: Scope, report: Callable[[Snapshot], None]) -> None:
+    """For a pipe or a file: reports at the start, and again after each change."""
+    last: object = None
+    warned = False
+    async with aclosing(_follow(api, scope)) as frames:
+        async for snapshot, warning in frames:
+            if warning and not warned:
+                print(warning, file=sys.stderr)
+            warned, ledger = bool(warning), snapshot.ledger
+            state = ledger.revision, [(p.uid, p.unschedulable) for p in ledger.pending.values()]
+            if state != last:
+                report(snapshot)
+                print(flush=True)
+                last = state
