@@ -18,6 +18,8 @@ from extender.runtime.loops import Clock
 OTHER = "other"
 _WHYS = (*Why, "gang", "composing")
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
+_MOST_NAMESPACES = 50
+_OTHER_NAMESPACES = "_other"  # No namespace can have this name.
 
 _Samples = Iterable[tuple[Sequence[str], float]]
 
@@ -33,6 +35,7 @@ class FleetCollector(Collector):
         summary = self._summary.update(self._ledger)
         resources = supplies(summary, self._ledger)
         yield from _gpus(resources)
+        yield _namespaces(resources, self._ledger)
         yield from _sizes(resources)
         yield from _nodes(summary, self._ledger)
         yield from _marks(self._ledger)
@@ -82,6 +85,26 @@ def _gpus(resources: list[Supply]) -> Iterator[GaugeMetricFamily]:
         "Chips that no new pod may get, with those that a pod still has.",
         ["resource"],
         (([name], supply.withheld) for name, supply in labelled),
+    )
+
+
+def _namespaces(resources: list[Supply], ledger: Ledger) -> GaugeMetricFamily:
+    label = {supply.resource: name for name, supply in _labelled(resources)}
+    pods = (each.pod for each in ledger.allocations.values() if each.node in ledger.node_infos)
+    counts = Counter((pod.namespace, pod.demand.resource, pod.demand.size) for pod in pods)
+    totals: Counter[str] = Counter()
+    for (namespace, _, size), count in counts.items():
+        totals[namespace] += size * count
+    named = set(sorted(totals, key=lambda name: (-totals[name], name))[:_MOST_NAMESPACES])
+    samples = [([name, _OTHER_NAMESPACES], 0) for name in label.values()]
+    for (namespace, resource, size), count in counts.items():
+        shown = namespace if namespace in named else _OTHER_NAMESPACES
+        samples.append(([label.get(resource, OTHER), shown], size * count))
+    return _gauge(
+        "namespace_gpus",
+        f"GPUs that pods have, for the {_MOST_NAMESPACES} namespaces with most, and for the rest.",
+        ["resource", "namespace"],
+        samples,
     )
 
 

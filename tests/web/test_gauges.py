@@ -46,6 +46,29 @@ def test_holds_changes_gangs_and_domains_are_counted():
     assert value("fabricfit_longest_wait_seconds") == 1260
 
 
+def test_gpus_are_counted_by_namespace_and_the_smallest_users_share_a_series():
+    world = World()
+    for number in range(60):
+        world.node(f"n{number}")
+        devices = "0123" if number >= 10 else "0"
+        world.running(f"p{number}", f"n{number}", devices, namespace=f"team-{number}")
+    world.running("second", "n59", "45", namespace="team-59")
+    world.pod("waits", 8, namespace="team-59")
+
+    def by_namespace():
+        families = {family.name: family for family in registry_of(world).collect()}
+        return {
+            s.labels["namespace"]: s.value for s in families["fabricfit_namespace_gpus"].samples
+        }
+
+    found = by_namespace()
+    assert (len(found), found["team-59"], found["team-10"], found["_other"]) == (51, 6, 4, 10)
+    used = registry_of(world).get_sample_value("fabricfit_gpus", {**PGPU, "state": "used"})
+    assert sum(found.values()) == used
+    world.ledger.forget_pod("uid-p10", NOW)
+    assert "team-10" not in by_namespace()
+
+
 def test_nothing_that_users_can_type_makes_the_series_grow_without_bound():
     def series(count):
         world = World()
