@@ -20,7 +20,7 @@ COMMANDS = {
     "defrag": "defrag.command",
     "doctor": "doctor",
     "simulate": "simulate",
-    "demo": "demo",
+    "demo": "demo.command",
 }
 """Each command, and the module of this package that has a function of its name."""
 
@@ -40,7 +40,11 @@ def _options(
 
 
 def build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
     app.callback()(_options)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         app.command(name)(getattr(import_module(f"extender.cli.{COMMANDS[name]}"), name))

@@ -1,23 +1,33 @@
-import base64
+import json
 import os
 import re
 import signal
-import ssl
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
-import yaml
 
-from extender.lab import wait_for
-from extender.lab.api import Api
-from extender.lab.cluster import Cluster
+from extender.lab import binaries, wait_for
+from tests.cli.commands import fabricfit
 
 DEMO = [sys.executable, "-m", "extender", "demo"]
+STATEFUL_SET = """
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: store}
+spec:
+  selector: {matchLabels: {app: store}}
+  template:
+    metadata: {labels: {app: store}}
+    spec: {containers: [{name: main, image: store}]}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+"""
 
 
 class Demo:
@@ -43,6 +53,27 @@ class Demo:
     def finish(self):
         self.output += self.process.stdout.read()
         return self.process.wait()
+
+    def printed(self, label):
+        return re.search(rf"{label} *(\S+)", self.output)[1]
+
+    def kubectl(self, command, **options):
+        """Runs it as the playground's last lines tell a user to."""
+        program = binaries.kubernetes_binary("kubectl", "kubernetes-client")
+        words = [program, "--kubeconfig", self.printed("export KUBECONFIG="), *command.split()]
+        folder = self.printed("\ncd ")
+        words.append(f"--cache-dir={folder}/.cache")
+        return subprocess.check_output(words, cwd=folder, text=True, **options)
+
+    def wait_running(self, selector, count):
+        """Returns the pods' nodes."""
+
+        def running():
+            pods = json.loads(self.kubectl(f"get pods -l {selector} -o json"))["items"]
+            return [pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+        wait_for(lambda: len(running()) == count, f"{count} running pods with {selector}")
+        return sorted(running())
 
     def children(self):
         return psutil.Process(self.process.pid).children(recursive=True)
@@ -86,28 +117,47 @@ def test_the_demo_shows_invalid_sets_without_fabricfit_and_none_with_it(start_de
     demo.assert_nothing_is_left(children)
 
 
-def test_a_kept_cluster_answers_until_it_is_stopped(start_demo):
+def test_the_playground_follows_the_comparison_and_runs_workloads_until_it_is_stopped(start_demo):
     demo = start_demo("--keep")
     demo.read_until("To stop it")
-    kubeconfig = yaml.safe_load(Path(re.search(r"Kubeconfig +(\S+)", demo.output)[1]).read_text())
-    authority = base64.b64decode(kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"])
-    api = Api(
-        kubeconfig["clusters"][0]["cluster"]["server"],
-        kubeconfig["users"][0]["user"]["token"],
-        ssl.create_default_context(cadata=authority.decode()),
-    )
-    with closing(api):
-        cluster = Cluster(api)
-        cluster.delete("finetune")
-        cluster.create_pod("mine", 4)
-        cluster.wait_running("mine")
-        assert api.answers(re.search(r"Page +(\S+)", demo.output)[1])
+    assert result(demo.output, "With fabricfit") == [9, 0, 0, 24]
+    job = Path(demo.printed("\ncd "), "job.yaml").read_text().replace('"10"', '"0.1"')
+    demo.kubectl("apply -f -", input=f"{job}---{STATEFUL_SET}")
+    demo.kubectl("wait --for=condition=complete --timeout=60s job/finetune")
+    demo.wait_running("app=store", 1)
+    fleet = httpx.get(f"{demo.printed('Page')}api/fleet", trust_env=False).json()
+    assert fleet["node_counts"]["open"] == 4
     children = demo.children()
 
-    os.kill(int(re.search(r"kill (\d+)", demo.output)[1]), signal.SIGTERM)
+    os.kill(int(demo.printed("run: kill")), signal.SIGTERM)
 
     assert demo.finish() == 0, demo.output
     demo.assert_nothing_is_left(children)
+
+
+def test_the_playgrounds_examples_show_what_they_promise(start_demo):
+    demo = start_demo("--keep", "--nodes=5", "--racks=2", "--board=hgx-b200", "--resource=a.io/gpu")
+    demo.read_until("To stop it")
+    cluster = ("--kubeconfig", demo.printed("Kubeconfig"))
+
+    def cause(subject):
+        return json.loads(fabricfit("explain", subject, "-o", "json", *cluster))["cause"]
+
+    demo.kubectl("apply -f gang.yaml")
+    assert demo.wait_running("job-name=pretrain", 3) == ["hgx-1", "hgx-2", "hgx-3"]
+    assert cause("job/too-large") == "gang"
+    demo.kubectl("delete -f gang.yaml --cascade=foreground")
+
+    demo.kubectl("apply -f preemption-1.yaml -f defrag-1.yaml")
+    demo.wait_running("app=background", 4)
+    assert demo.wait_running("app=inference", 2) == ["hgx-1", "hgx-2"]
+    demo.kubectl("apply -f preemption-2.yaml -f defrag-2.yaml")
+    assert demo.wait_running("job-name=urgent", 1) == ["hgx-5"]
+    demo.wait_running("app=background", 2)
+    assert cause("job/whole-node") == "fragmented"
+    fabricfit("defrag", "--apply", *cluster)
+    demo.wait_running("job-name=whole-node", 1)
+    assert len(set(demo.wait_running("app=inference", 2))) == 1
 
 
 def test_ctrl_c_cleans_up(start_demo):

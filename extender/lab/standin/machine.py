@@ -1,11 +1,14 @@
 """What outlasts a kubelet process: its folder, the containers, and the observer's notes."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
+from extender.lab.api import Json
 from extender.lab.standin.workloads import Workload
 
 
@@ -21,6 +24,13 @@ class Call:
     must_include: tuple[str, ...] = ()
     size: int = 0
     error: str = ""
+
+
+class Ending(NamedTuple):
+    """How a pod ends if it is left alone."""
+
+    seconds: float  # From the start of its containers.
+    phase: str = "Succeeded"
 
 
 @dataclass
@@ -41,6 +51,8 @@ class Behaviour:
     """Pod name to a reason, such as OutOfcpu, for rejecting it after its Allocate calls."""
     before_call: Callable[[Call], object] = lambda call: None
     """Runs just before each call to a plugin, and delays that call for as long as it takes."""
+    ending: Callable[[Json], Ending] = lambda pod: Ending(math.inf)
+    """When each pod ends by itself. By default none does."""
 
 
 @dataclass

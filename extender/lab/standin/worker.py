@@ -34,6 +34,7 @@ class PodWorker(threading.Thread):
         self._reporter = reporter
         self._stopped = stopped
         self._reported: Json = {}
+        self._running_since: float | None = None
 
     def run(self) -> None:
         with suppress(_Stopped):
@@ -42,7 +43,7 @@ class PodWorker(threading.Thread):
                     self._start(container)
                 else:
                     self._report()
-                    self._sleep()
+                    self._run_on()
             self._terminate()
             self._report()
             while not self.workload.deleted:
@@ -88,6 +89,16 @@ class PodWorker(threading.Thread):
             container.start()
             self._machine.log(f"started {container.name} of {self.workload.name}")
         return True
+
+    def _run_on(self) -> None:
+        """Sleeps until something changes, and ends the pod when its time is up."""
+        self._running_since = self._running_since or time.monotonic()
+        ending = self._machine.behaviour.ending(self.workload.pod)
+        left = self._running_since + ending.seconds - time.monotonic()
+        if left > 0:
+            self._sleep(min(left, threading.TIMEOUT_MAX))
+        else:
+            self.workload.end(ending.phase)
 
     def _terminate(self) -> None:
         workload = self.workload

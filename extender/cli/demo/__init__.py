@@ -1,0 +1,1 @@
+"""`fabricfit demo`. Only `command` may be imported without the lab extra."""

@@ -1,0 +1,1 @@
+"""What `fabricfit demo --keep` leaves running: a cluster for trying one's own manifests."""
