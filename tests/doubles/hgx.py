@@ -1,7 +1,10 @@
 """An HGX server put together from the doubles of its kernel, Fabric Manager and NVML."""
 
+import json
+
+from tests.doubles.gpu_operator import OperatorDouble
 from tests.doubles.nvfm import FabricManagerDouble
-from tests.doubles.nvml import ON_SWITCH, NvmlDouble
+from tests.doubles.nvml import ON_SWITCH, NvmlDouble, uuid_of
 from tests.doubles.sysfs import HostDouble
 
 
@@ -29,6 +32,21 @@ class HgxDouble:
     def detach(self, address):
         self.host.remove(address)
         self.nvml.remove(address)
+
+    def install_operator(self):
+        operator = OperatorDouble(self.host.folder, self.nvml.library, self.fm.library)
+        operator.start_driver()
+        operator.install_toolkit()
+        return operator
+
+    def write_cdi_spec(self, path, kind="nvidia.com/gpu", **for_all):
+        """As an administrator's run of nvidia-ctk leaves it, at the host's own path."""
+        devices = [
+            {"name": uuid_of(pci), "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{n}"}]}}
+            for pci, n in self.nvml.minors.items()
+        ]
+        spec = {"cdiVersion": "0.5.0", "kind": kind, "devices": devices, "containerEdits": for_all}
+        self.host.write(path, json.dumps(spec))
 
     def kata_ids(self, partition):
         return {self.host.groups[self.host.address_of(m)] for m in self.fm.table[partition]}

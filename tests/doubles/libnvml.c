@@ -5,8 +5,8 @@
  * Its state is the folder $NVML_DOUBLE, which nvml.py writes:
  *
  *   gpus/ADDRESS/  uuid, minor, and where they apply module, processes, mig, recovery (the action),
- *                  remap ("pending" or "failed"), lost, links (a line for each: "switch", "down",
- *                  "asleep" or "idle" to a switch, or the peer's address), and for the fabric:
+ *                  remap ("pending", "failed" or "lost"), lost, links (a line for each: the peer's
+ *                  address, or "switch", "down", "asleep" or "idle" to a switch), and for the fabric:
  *                  fabric (the state), fabric_status, health_mask, health_summary, fabric_error
  *   xids           appended: "ADDRESS NUMBER"
  *   fabric_version the newest version of the fabric's structure that it knows; by default 3
@@ -152,6 +152,7 @@ int nvmlDeviceGetFieldValues(struct gpu *gpu, int size, struct field *fields) {
 
 int nvmlDeviceGetRemappedRows(struct gpu *gpu, u32 *mended, u32 *unmended, u32 *pending, u32 *failed) {
     REACH(gpu);
+    if (!strcmp(line(gpu, "remap", 0), "lost")) return LOST;
     *mended = *unmended = 0;
     *pending = !strcmp(line(gpu, "remap", 0), "pending");
     *failed = !strcmp(line(gpu, "remap", 0), "failed");

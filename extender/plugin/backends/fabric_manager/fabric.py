@@ -1,5 +1,6 @@
 """Fabric Manager as the plugin's `Fabric`."""
 
+import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,8 +18,14 @@ from extender.plugin.backends.fabric_manager.libnvfm import (
     WrongMode,
 )
 from extender.plugin.backends.fabric_manager.settings import FabricManagerSettings
-from extender.plugin.backends.nvidia.host import ROOT
-from extender.plugin.backends.nvidia.installation import DRIVER_CONTAINER, LibraryFile, find_library
+from extender.plugin.backends.nvidia.host import ROOT, Host
+from extender.plugin.backends.nvidia.installation import (
+    DRIVER_CONTAINER,
+    USE_THE_OPERATOR,
+    LibraryFile,
+    find_library,
+    validator_report,
+)
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.worker import Worker
 
@@ -35,25 +42,39 @@ _IN_DRIVER_POD: dict[type[Problem], str] = {
 def find_libnvfm(settings: FabricManagerSettings) -> LibraryFile:
     """It does not wait for the operator's validator: a restarted service wants us within 60 s."""
     root = settings.driver_root
-    if settings.in_driver_pod and root == ROOT:
+    if settings.gpu_operator and root == ROOT:
         root = DRIVER_CONTAINER
     if found := find_library(settings, settings.library, [root, ROOT]):
         return found
     raise NoLibrary(f"{settings.library} is in none of the host's library folders", GET_THE_LIBRARY)
 
 
+def _remedy(settings: FabricManagerSettings, problem: Problem) -> str:
+    """Fabric Manager is set up in another way where it runs in the GPU Operator's driver pod."""
+    on_host = validator_report(Host(settings.host_root)).get("IS_HOST_DRIVER")
+    if type(problem) not in _IN_DRIVER_POD or on_host == "true":
+        return problem.remedy
+    if settings.gpu_operator and settings.runtime == "container":
+        return _IN_DRIVER_POD[type(problem)]
+    if on_host == "false":
+        return (
+            f"the GPU Operator runs the driver here, so {USE_THE_OPERATOR} and runtime: container"
+        )
+    return problem.remedy
+
+
 class FabricManager:
     def __init__(self, settings: FabricManagerSettings) -> None:
         find, load = partial(find_libnvfm, settings), partial(Nvfm, address=settings.address)
         self._worker = Worker("Fabric Manager", find, load, settings.call_timeout)
-        self._remedies = _IN_DRIVER_POD if settings.in_driver_pod else {}
+        self._settings = settings
 
     async def look(self) -> Look:
         """Raises a Problem."""
         try:
             return await self._worker.call(Nvfm.look)
         except Problem as problem:
-            remedy = self._remedies.get(type(problem), problem.remedy)
+            remedy = await asyncio.to_thread(_remedy, self._settings, problem)
             raise type(problem)(problem.cause, remedy) from None
 
     async def active(self) -> frozenset[int]:

@@ -35,8 +35,3 @@ class FabricManagerSettings(NvidiaSettings):
                 "remove them, or set runtime to container"
             )
         return self
-
-    @property
-    def in_driver_pod(self) -> bool:
-        """Whether the GPU Operator runs Fabric Manager, which it does for containers only."""
-        return self.gpu_operator and self.runtime == "container"

@@ -39,13 +39,16 @@ def defined_by_others(folder: Path, kind: str, own: Path) -> dict[str, Definitio
     return {name: each for name in found for each in found[name] if each.file != own}
 
 
+def readable_folder(host: Host, cdi_dir: Path) -> Path:
+    """A pod that only reads the specs needs no mount of its own for them."""
+    return cdi_dir if cdi_dir.is_dir() else host.path(cdi_dir)
+
+
 class Resolver:
     """Says why a runtime would fail on a CDI name. Each instance reads the specs afresh."""
 
-    def __init__(self, host: Host, dynamic_dir: Path) -> None:
-        # A pod that only reads the folder needs no mount of its own for it.
-        dynamic_dir = dynamic_dir if dynamic_dir.is_dir() else host.path(dynamic_dir)
-        static_dir = host.path(STATIC_DIR)
+    def __init__(self, host: Host, cdi_dir: Path) -> None:
+        static_dir, dynamic_dir = host.path(STATIC_DIR), readable_folder(host, cdi_dir)
         self._host = host
         self._has: Callable[[str], bool] = lru_cache(maxsize=None)(host.has)
         self._defined = lru_cache(maxsize=None)(

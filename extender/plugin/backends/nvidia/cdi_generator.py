@@ -131,7 +131,8 @@ class CdiGenerator:
                 process.kill()
         if process.returncode:
             last = errors.decode(errors="replace").strip().rpartition("\n")[2]
-            complaint = clipped(last.rpartition("msg=")[2], _LONGEST_COMPLAINT)
+            causes = last.rpartition("msg=")[2].strip('"').split(": ")  # The root cause is last.
+            complaint = clipped(": ".join(causes[-2:]), _LONGEST_COMPLAINT)
             cause = f"nvidia-ctk cannot generate the CDI spec ({complaint})"
             raise Problem(cause, "check that nvidia-smi works with this driver")
         return output

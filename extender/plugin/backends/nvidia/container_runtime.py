@@ -8,9 +8,12 @@ import re
 from pathlib import Path
 
 from extender.plugin.backends.nvidia.host import Host
-from extender.plugin.backends.nvidia.installation import DRIVER_READY
+from extender.plugin.backends.nvidia.installation import DRIVER_READY, USE_THE_OPERATOR
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.settings import OPERATOR_TOOLKIT, NvidiaSettings
+
+MANAGEMENT_KIND = "management.nvidia.com/gpu"
+"""The only CDI kind that the GPU Operator's toolkit defines. It has no names for single GPUs."""
 
 _ENGINE_CONFIGS = (
     # A distribution that brings its own containerd ignores the files of the host's.
@@ -70,6 +73,13 @@ def runtime_problem(settings: NvidiaSettings) -> Problem | None:
     if not needs_nvidia_runtime(settings):
         return None
     runtime = Config(host, (str(_runtime_config(settings, host)),))
+    if runtime.get("mode") == "cdi" and runtime.get("default-kind") == MANAGEMENT_KIND:
+        return Problem(
+            f"the GPU Operator uses CDI here, so injection: {settings.injection} gives pods no GPU",
+            f"{USE_THE_OPERATOR}, and leave injection at its default{_UNLESS}",
+        )
+    if settings.injection == "device-nodes":
+        return None  # Its pods may bring or mount the libraries themselves.
     if engine.files and not ("nvidia" in engine.text or runtime.files or host.matching(_HOOKS)):
         return Problem(
             f"injection: {settings.injection} needs NVIDIA's container runtime, which "
@@ -89,11 +99,6 @@ def _runtime_config(settings: NvidiaSettings, host: Host) -> Path:
 
 
 def _unread_request(settings: NvidiaSettings, runtime: Config) -> Problem | None:
-    if runtime.get("mode") == "cdi" and runtime.get("default-kind") == "management.nvidia.com/gpu":
-        return Problem(
-            f"the GPU Operator uses CDI here, so injection: {settings.injection} gives pods no GPU",
-            f"set gpu_operator, and leave injection at its default{_UNLESS}",
-        )
     reads_mounts = runtime.get("accept-nvidia-visible-devices-as-volume-mounts") == "true"
     if settings.injection == "volume-mounts":
         if runtime.files and not reads_mounts:

@@ -1,7 +1,7 @@
 """Gives GPUs to plain containers, and finds the GPUs that a container would not really get."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 
 from extender.plugin.backends.base import ContainerEdits, Mount
@@ -19,6 +19,7 @@ from extender.plugin.backends.nvidia.installation import (
 from extender.plugin.backends.nvidia.libnvml import Reading
 from extender.plugin.backends.nvidia.problem import Problem
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
+from extender.runtime.files import stamp
 from extender.runtime.loops import Clock
 
 RESOURCE = "nvidia.com/gpu"
@@ -34,7 +35,7 @@ class Injector:
         self._settings = settings
         self._verifies = settings.verify_injection and settings.host_root is not None
         self._generator = None
-        if settings.generates_cdi_spec and settings.nvidia_ctk:
+        if settings.nvidia_ctk and settings.generates_cdi_spec:
             self._generator = CdiGenerator(settings, settings.nvidia_ctk, clock)
         self._own_node: dict[str, str] = {}  # By UUID.
         self._nodes: dict[str, str] = {}  # The driver's, with the host's path of each.
@@ -50,8 +51,8 @@ class Injector:
         driver = await asyncio.to_thread(self._look)
         faults = await asyncio.to_thread(self._faults, uuids)
         if self._generator:
-            nvml = await asyncio.to_thread(find_nvml, self._settings)
-            state = driver, nvml, (*self._nodes,), *((u, self._own_node.get(u)) for u in uuids)
+            files = await asyncio.to_thread(self._driver_files)
+            state = driver, files, *((uuid, self._own_node.get(uuid)) for uuid in uuids)
             if await self._generator.refresh(driver, uuids, state, faulty=bool(faults)):
                 faults = await asyncio.to_thread(self._faults, uuids)
             if self._generator.problem:
@@ -92,6 +93,12 @@ class Injector:
         self._nodes = find_device_nodes(self._settings, driver, "/dev/nvidia*")
         self._extras = find_extras(self._settings, driver)
         return driver
+
+    def _driver_files(self) -> Hashable:
+        """A spec has the nodes' numbers, and nvidia-uvm gets a new one whenever it is loaded."""
+        host = Host(self._settings.host_root)
+        nodes = {node: stamp(host.path(on_host)) for node, on_host in self._nodes.items()}
+        return find_nvml(self._settings), *nodes.items()
 
     def _faults(self, uuids: Sequence[str]) -> dict[str, str]:
         settings, own = self._settings, self._own_node

@@ -18,11 +18,12 @@ class FabricHealth(NamedTuple):
     limited: bool = False
 
 
-def fabric_health(handle: Any) -> FabricHealth:
+def fabric_health(handle: Any, *, on_switch: bool) -> FabricHealth:
     try:
         info = _fabric_info(handle)
     except pynvml.NVMLError as error:
-        return FabricHealth(fault=f"NVML cannot say whether its fabric is healthy ({error})")
+        unknown = f"NVML cannot say whether its fabric is healthy ({error})"
+        return FabricHealth(fault=unknown if on_switch else None)
     if info is None or info.state == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return FabricHealth()
     if info.state != pynvml.NVML_GPU_FABRIC_STATE_COMPLETED:

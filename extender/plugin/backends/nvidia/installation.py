@@ -13,6 +13,7 @@ from extender.runtime.files import Stamp, stamp
 DRIVER_READY = Path("/run/nvidia/validations/driver-ready")
 """The GPU Operator's validator writes it, and removes it before the driver is unloaded."""
 DRIVER_CONTAINER = Path("/run/nvidia/driver")
+USE_THE_OPERATOR = "set gpu_operator (in the chart, platform: gpu-operator)"
 
 _LIBRARY_FOLDERS = (
     "usr/lib/{machine}-linux-gnu",  # Debian and Ubuntu
@@ -44,6 +45,11 @@ class LibraryFile(NamedTuple):
     version: tuple[Stamp, ...] = ()
 
 
+def validator_report(host: Host) -> dict[str, str]:
+    """The variables in DRIVER_READY."""
+    return dict(line.partition("=")[::2] for line in host.text(DRIVER_READY).splitlines())
+
+
 def find_installation(settings: NvidiaSettings) -> Installation:
     host = Host(settings.host_root)
     if not settings.gpu_operator:
@@ -54,7 +60,7 @@ def find_installation(settings: NvidiaSettings) -> Installation:
             f"the GPU Operator's driver is not ready (the host has no {DRIVER_READY})",
             "wait for its driver and validator pods, and if they are ready, check host_root",
         )
-    said = dict(line.partition("=")[::2] for line in host.text(DRIVER_READY).splitlines())
+    said = validator_report(host)
     root = Path(said.get("NVIDIA_DRIVER_ROOT") or DRIVER_CONTAINER)
     return Installation(root, Path(said.get("NVIDIA_DEV_ROOT") or root), validated)
 
@@ -66,7 +72,7 @@ def find_nvml(settings: NvidiaSettings) -> LibraryFile:
     if settings.gpu_operator:
         remedy = "wait for the driver pod, and mount the host's / with HostToContainer propagation"
     elif Host(settings.host_root).has(DRIVER_READY):
-        remedy = "set gpu_operator, since the GPU Operator manages this node's driver"
+        remedy = USE_THE_OPERATOR
     else:
         remedy = "install the NVIDIA driver, or set driver_root or nvml_library"
     cause = f"{settings.nvml_library} is in no library folder under the host's {driver.driver_root}"

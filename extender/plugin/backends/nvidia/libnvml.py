@@ -196,8 +196,8 @@ def _fault(handle: Any) -> str | None:
 
 
 def _details(handle: Any) -> Details:
-    peers = (_peer(handle, link) for link in _links_up(handle))
-    return Details(tuple(filter(None, peers)), fabric_health(handle), _memory_fault(handle))
+    peers = tuple(filter(None, (_peer(handle, link) for link in _links_up(handle))))
+    return Details(peers, fabric_health(handle, on_switch=SWITCH in peers), _memory_fault(handle))
 
 
 def _links_up(handle: Any) -> list[int]:
@@ -218,7 +218,10 @@ def _peer(handle: Any, link: int) -> str:
 
 
 def _memory_fault(handle: Any) -> str | None:
-    *_, pending, failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or (False, False)
+    try:
+        *_, pending, failed = pynvml.nvmlDeviceGetRemappedRows(handle)
+    except pynvml.NVMLError as error:
+        return _FATAL.get(error.value)
     if failed:
         return "a faulty memory row could not be remapped"
     return "it needs a reset to remap a faulty memory row" if pending else None

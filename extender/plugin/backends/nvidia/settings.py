@@ -43,7 +43,7 @@ class Extra(Section):
     variables: dict[str, str] = Field(default={})
     """Environment variables that every GPU container gets."""
     device_nodes: Names = ()
-    """Device nodes that every GPU container gets. A name may have a *, as /dev/infiniband/umad*."""
+    """Device nodes that every GPU container gets. A name may end in *, as /dev/infiniband/umad*."""
     mounts: Names = ()
     """Mounts that every GPU container gets, as HOST or HOST:CONTAINER. Add :rw to allow writes."""
     cdi_devices: Names = ()
@@ -54,7 +54,7 @@ class Extra(Section):
         for mount in self.mounts:
             parse_mount(mount)
         for node in self.device_nodes:
-            if not node.startswith("/dev/") or "*" in node.rpartition("/")[0]:
+            if not re.fullmatch(r"/dev(/\w[\w.:+-]*)*/(\w[\w.:+-]*\*?|\*)", node):
                 raise ValueError(f"{node!r} is not a device node; write /dev/NAME or /dev/NAME*")
         for device in self.cdi_devices:
             if not re.fullmatch(rf"{_CDI_KIND}=[\w.:-]+", device):

@@ -9,7 +9,8 @@ from extender.records.pci import normalise_pci
 VFIO_DRIVERS = frozenset({"vfio-pci", "nvgrace_gpu_vfio_pci"})
 
 _NVIDIA = "0x10de"
-_GPU_CLASSES = ("0x030000", "0x030200")  # An NVSwitch is 0x068000.
+_GPU_CLASSES = ("0x030000", "0x030200")
+_NVSWITCH_CLASS = "0x068000"
 _SILENCE = b"\xff\xff"
 
 
@@ -50,6 +51,15 @@ class Sysfs:
             entry: known[entry] if entry in known else self._classify(entry[0]) for entry in present
         }
         return [self._gpu(address) for (address, _), gpu in sorted(self._is_gpu.items()) if gpu]
+
+    def switches(self) -> list[Function]:
+        """The NVSwitches. From Blackwell on they are not on the bus."""
+        return [
+            self._function(address)
+            for address in sorted(_names(self._devices))
+            if read_line(self.folder(address) / "vendor") == _NVIDIA
+            and read_line(self.folder(address) / "class") == _NVSWITCH_CLASS
+        ]
 
     def product(self) -> str:
         return read_line(self._root / "class/dmi/id/product_name")

@@ -37,6 +37,30 @@ async def test_it_connects_by_socket_or_tcp_with_either_library(
     assert await bench.fabric_manager(address=address or fm.address).fabric.active() == {3}
 
 
+@pytest.mark.parametrize(
+    ("address", "dialled"), [("localhost:6666", "127.0.0.1:6666"), ("vsock:3:6666", "3:6666")]
+)
+async def test_a_name_is_resolved_and_vsock_can_be_chosen(bench, monkeypatch, address, dialled):
+    fm = bench.server(active=[3]).fm
+    fm.set("address", dialled)
+    monkeypatch.setenv("NVFM_DOUBLE", str(fm.folder))
+    assert await bench.fabric_manager(address=address).fabric.active() == {3}
+
+
+async def test_an_address_that_cannot_be_used_says_why(bench, monkeypatch):
+    fm = bench.server().fm
+    fm.set("v1_only")
+    monkeypatch.setenv("NVFM_DOUBLE", str(fm.folder))
+    for address, cause in [("vsock:3:6666", "has no vsock"), ("a..b", "has no IPv4 address")]:
+        assert cause in (await bench.fabric_manager(address=address).discover()).blocked
+
+
+async def test_a_library_that_does_not_initialise_is_not_blamed_on_the_socket(bench, monkeypatch):
+    bench.server()
+    monkeypatch.setenv("NVFM_DOUBLE_INIT", "-2")
+    assert "libnvfm does not initialise" in (await bench.fabric_manager().discover()).blocked
+
+
 @pytest.mark.parametrize("generation", ["hopper", "blackwell"])
 async def test_switches_are_idempotent_and_never_displace(bench, generation):
     fm = bench.server().fm

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -82,6 +83,23 @@ async def test_an_earlier_plugins_spec_is_never_doubled_and_never_trusted_blindl
     earlier.unlink()
     assert (await backend.discover()).withheld == {}
     assert len(cdi_nodes(host)) == 8
+
+
+async def test_a_stale_spec_in_the_static_folder_withholds_its_gpu(bench):
+    device = {"name": "41", "containerEdits": {"deviceNodes": [{"path": "/dev/vfio/47"}]}}
+    spec = {"kind": "nvidia.com/pgpu", "devices": [device]}
+    bench.server().host.write("/etc/cdi/old.json", json.dumps(spec))
+    assert list((await bench.fabric_manager().discover()).withheld) == ["41"]
+
+
+async def test_kubevirt_does_without_iommufd_where_the_kernel_has_no_nodes_for_it(bench):
+    host = bench.server().host
+    host.write("/dev/iommu")
+    shutil.rmtree(host.dev / "vfio/devices", ignore_errors=True)
+    backend = bench.fabric_manager(runtime="kubevirt")
+    assert (await backend.discover()).withheld == {}
+    nodes = backend.container_edits(["0000:19:00.0"]).device_nodes
+    assert nodes == ["/dev/vfio/vfio", "/dev/vfio/40"]
 
 
 async def test_kata_is_blocked_while_its_spec_cannot_be_written(bench):

@@ -83,6 +83,7 @@ async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_d
     [
         ("recovery", 1, "needs a reset"),
         ("recovery", 2, "needs a reboot"),
+        ("recovery", 6, "needs a bus reset"),
         ("remap", "pending", "reset to remap"),
         ("remap", "failed", "could not be remapped"),
         ("lost", "", "NVML cannot reach it"),
@@ -126,6 +127,11 @@ async def test_a_gpu_that_is_unfit_from_the_start_is_withheld(bench, name, value
     assert reason in withheld[uuid_of(B)]
     nvml.set(B, name, " ".join(ON_SWITCH) if name == "links" else 0)
     assert (await backend.discover()).withheld == {}
+
+
+async def test_a_gpu_is_lost_even_if_only_a_call_that_reaches_its_memory_says_so(bench):
+    bench.server(driver="nvidia").nvml.set(B, "remap", "lost")
+    assert (await bench.nvml().discover()).withheld == {uuid_of(B): "it has fallen off the bus"}
 
 
 async def test_a_module_that_leaves_the_bus_stays_listed(bench):
