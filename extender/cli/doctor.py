@@ -29,7 +29,12 @@ def doctor(
     ] = None,
     config: Annotated[Path | None, typer.Option(help="The plugin's file of settings.")] = None,
     kubelet_dir: Annotated[
-        Path | None, typer.Option(help="The kubelet's root folder. By default /var/lib/kubelet.")
+        Path | None,
+        typer.Option(help="The folder that holds device-plugins/. By default /var/lib/kubelet."),
+    ] = None,
+    pod_resources_dir: Annotated[
+        Path | None,
+        typer.Option(help="For a kubelet with its own --root-dir: ROOT/pod-resources."),
     ] = None,
     topology: Annotated[
         Path | None, typer.Option(help="For the file backend: a topology record as JSON or YAML.")
@@ -52,6 +57,7 @@ def doctor(
         config,
         backend=backend,
         kubelet_dir=kubelet_dir,
+        pod_resources_dir=pod_resources_dir,
         topology=topology,
         kubeconfig=kubeconfig,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.plugin.backends.fabric_manager.fabric import FabricManager
+from extender.plugin.backends.fabric_manager.fabric import API_SOCKET, FabricManager
 from extender.plugin.backends.fabric_manager.libnvfm import Look, NoLibrary, WrongMode
 from extender.plugin.backends.fabric_manager.modules import Finding
 from extender.plugin.backends.nvidia.problem import Problem
@@ -32,6 +32,15 @@ async def check_service(fabric: FabricManager, settings: PluginSettings) -> list
         return [library, failed_with("Fabric Manager", problem)]
     mode = passed("fabric mode", f"Shared NVSwitch, with {len(look.table.partitions)} partitions")
     return [library, service, mode, *_check_switches(look), _check_active(look, settings)]
+
+
+def check_socket_name(address: str) -> Iterator[Check]:
+    if address.endswith("/run/nvidia-fabricmanager/socket"):
+        yield warned(
+            "API socket",
+            f"NVIDIA's toolkit mounts {address} into GPU containers, which could switch partitions",
+            f"make FM_CMD_UNIX_SOCKET_PATH and the address {API_SOCKET}",
+        )
 
 
 def check_map(finding: Finding) -> Check:

@@ -1,19 +1,16 @@
-"""What virtual machines need: the IOMMU, vfio and, for Kata, CDI."""
+"""What virtual machines need: the IOMMU and vfio."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from extender.plugin.backends.fabric_manager.board import on_baseboard
-from extender.plugin.backends.nvidia import cdi, vfio
-from extender.plugin.backends.nvidia.host import Host
+from extender.plugin.backends.nvidia import vfio
 from extender.plugin.backends.nvidia.settings import NvidiaSettings
 from extender.plugin.backends.nvidia.sysfs import VFIO_DRIVERS, Sysfs, read_line
 from extender.plugin.doctor.checks import (
     Check,
-    can_create_in,
     failed,
-    failed_because,
     passed,
     warned,
 )
@@ -44,15 +41,15 @@ def check_passthrough(settings: NvidiaSettings) -> Iterator[Check]:
     yield _check_processes(settings.proc_root)
 
 
-def check_cdi(settings: NvidiaSettings, kind: str, nodes: Mapping[str, Sequence[str]]) -> Check:
-    folder = settings.cdi_dir
-    if not can_create_in(folder):
-        return failed("CDI", f"cannot write to {folder}", "run as root, or correct cdi_dir")
-    static_dir = Host(settings.host_root).path(cdi.STATIC_DIR)
-    wrong = cdi.misdefined(static_dir, kind, nodes) | cdi.misdefined(folder, kind, nodes)
-    if wrong:
-        return failed_because("CDI", f"{kind}={min(wrong)}: {wrong[min(wrong)]}")
-    return passed("CDI", f"the spec for {kind} can be written to {folder}")
+def check_switch_drivers(settings: NvidiaSettings) -> Iterator[Check]:
+    switches = Sysfs(settings.sys_root).switches()
+    if taken := [each.address for each in switches if each.driver in VFIO_DRIVERS]:
+        yield failed(
+            "NVSwitch driver",
+            f"{', '.join(taken)} are on vfio-pci, where Fabric Manager cannot reach them",
+            "run driverctl unset-override ADDRESS, and under the GPU Operator, label the node "
+            "nvidia.com/gpu.deploy.vfio-manager=false",
+        )
 
 
 def _check_processes(proc_root: Path) -> Check:

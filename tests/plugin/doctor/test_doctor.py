@@ -1,60 +1,11 @@
 import json
-import socket
-from contextlib import ExitStack
 
 import pytest
-from typer.testing import CliRunner
 
-from extender.cli.main import build_app
 from extender.lab import h100
-from tests.doubles.hgx import HgxDouble
 from tests.doubles.npu_smi import AscendServer
-from tests.doubles.nvml import uuid_of
 
-
-class Node:
-    def __init__(self, folder, kubelet_dir, stack, monkeypatch):
-        self.folder, self._stack, self._monkeypatch = folder, stack, monkeypatch
-        self.kubelet = kubelet_dir
-        self.settings = {"state_dir": str(folder / "state"), "kubelet_dir": str(self.kubelet)}
-        self.sockets = [
-            self.serve(f"{n}/kubelet.sock") for n in ("device-plugins", "pod-resources")
-        ]
-
-    def serve(self, name):
-        server = self._stack.enter_context(socket.socket(socket.AF_UNIX))
-        server.bind(str(self.kubelet / name))
-        server.listen()
-        return server
-
-    def with_hgx(self, backend="fabric-manager", **options):
-        self.hgx = hgx = HgxDouble(self.folder / "hgx", **options)
-        self._monkeypatch.setenv("NVML_DOUBLE", str(hgx.nvml.folder))
-        sections = {"fabric_manager": hgx.fabric_manager_settings(), "nvml": hgx.nvml_settings()}
-        self.settings |= {"backend": backend, **sections}
-        return hgx
-
-    def doctor(self, *flags):
-        config = self.folder / "settings.json"
-        config.write_text(json.dumps(self.settings))
-        arguments = ["doctor", "--config", str(config), *map(str, flags)]
-        return CliRunner().invoke(build_app(arguments), arguments, catch_exceptions=False)
-
-    def findings(self, *flags):
-        """The checks that did not pass, by name."""
-        result = self.doctor("--output", "json", *flags)
-        report = json.loads(result.stdout)
-        found = [check for check in report["checks"] if check["outcome"] != "ok"]
-        assert all(check["remedy"] for check in found)
-        healthy = all(check["outcome"] == "warning" for check in found)
-        assert (report["ok"], result.exit_code) == (healthy, 0 if healthy else 1)
-        return {c["name"]: f"{c['outcome']}: {c['detail']}; {c['remedy']}" for c in found}
-
-
-@pytest.fixture
-def node(tmp_path, kubelet_dir, monkeypatch):
-    with ExitStack() as stack:
-        yield Node(tmp_path, kubelet_dir, stack, monkeypatch)
+KATA = "/opt/kata/share/defaults/kata-containers"
 
 
 def test_a_sound_node_passes_with_its_board_drawn_and_nothing_changed(node):
@@ -71,11 +22,10 @@ def test_a_sound_node_passes_with_its_board_drawn_and_nothing_changed(node):
     assert not hgx.fm.calls("activate", "deactivate", "resume")
 
 
-def stale_spec(node):
-    node.hgx.host.cdi.mkdir()
+def stale_spec(node, folder="/cdi"):
     device = {"name": "40", "containerEdits": {"deviceNodes": [{"path": "/dev/vfio/41"}]}}
     spec = {"kind": "nvidia.com/pgpu", "devices": [device]}
-    (node.hgx.host.cdi / "old.json").write_text(json.dumps(spec))
+    node.hgx.host.write(f"{folder}/old.json", json.dumps(spec))
 
 
 def no_iommu(node):
@@ -96,8 +46,11 @@ def no_iommu(node):
         (stale_spec, "CDI", "old.json"),
         (lambda n: n.hgx.host.cdi.touch(), "CDI", "cannot write"),
         (lambda n: (n.folder / "state").touch(), "state folder", "state_dir"),
-        (lambda n: n.sockets[0].close(), "device-plugins socket", "--kubelet-dir"),
-        (lambda n: n.sockets[1].close(), "pod-resources socket", "--kubelet-dir"),
+        (lambda n: n.registration.close(), "device-plugins socket", "--kubelet-dir"),
+        (lambda n: n.server.stop(None).wait(), "pod-resources socket", "--pod-resources-dir"),
+        (lambda n: setattr(n, "has_get", False), "PodResources Get", "KubeletPodResourcesGet"),
+        (lambda n: n.hgx.host.bind("0000:05:00.0", "vfio-pci"), "NVSwitch driver", "vfio-manager"),
+        (lambda n: stale_spec(n, "/etc/cdi"), "CDI", "etc/cdi/old.json"),
         (lambda n: n.settings.update(activation={"mode": "static"}), "active partitions", "fmpm"),
     ],
 )
@@ -114,27 +67,14 @@ def test_what_only_limits_a_node_is_a_warning(node):
     hgx.host.fall_off_bus("0000:19:00.0")
     hgx.host.end(2)
     hgx.fm.set("failed", "switch 00000000:05:00.0 7\n")
-    node.serve("device-plugins/sandbox-pgpu.sock")
+    hgx.host.write(f"{KATA}/configuration-qemu.toml", 'cold_plug_vfio = "no-port"')
     findings = node.findings()
-    names = {"active partitions", "devices", "processes", "NVSwitches", "other plugins"}
+    names = {"active partitions", "devices", "processes", "NVSwitches", "Kata"}
     assert findings.keys() == names
     assert all(finding.startswith("warning") for finding in findings.values())
-
-
-def test_nvml_needs_its_driver_and_for_cdi_a_spec(node):
-    hgx = node.with_hgx("nvml", driver="nvidia")
-    node.settings["nvml"]["injection"] = "cdi"
-    assert "nvidia-ctk cdi generate" in node.findings()["CDI"]
-    hgx.host.cdi.mkdir()
-    devices = [
-        {"name": uuid_of(pci), "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{minor}"}]}}
-        for pci, minor in hgx.nvml.minors.items()
-    ]
-    spec = {"kind": "nvidia.com/gpu", "devices": devices}
-    (hgx.host.cdi / "nvidia.yaml").write_text(json.dumps(spec))
-    assert node.findings() == {}
-    (hgx.nvml.folder / "no_driver").touch()
-    assert list(node.findings()) == ["NVML"]
+    for_gpus = 'cold_plug_vfio = "root-port"\npod_resource_api_sock = "/kubelet.sock"'
+    hgx.host.write(f"{KATA}/runtimes/qemu-nvidia-gpu/configuration.toml", for_gpus)
+    assert "Kata" not in node.findings()
 
 
 def test_a_topology_file_is_drawn_with_its_text_kept_as_text(node):
