@@ -12,7 +12,10 @@ class Bypass(NamedTuple):
     remedy: str
 
 
-UNKNOWN = Bypass("it has no assignment", f"{_SET_SCHEDULER}, and leave nodeName unset")
+UNKNOWN = Bypass(
+    "it has no assignment",
+    "leave nodeName unset and let the fabricfit scheduler place the pod (schedulerName: fabricfit)",
+)
 
 
 def read_bypass(obj: Json) -> Bypass:
