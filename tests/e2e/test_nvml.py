@@ -67,3 +67,24 @@ def test_a_node_with_no_gpus_serves_those_attached_later_and_lets_them_go(lab, t
     hgx.detach(C)
     wait_for(lambda: lab.allocatable("node-1", GPU) == 1, "the detached GPUs to leave the count")
     assert lab.phase("b") == "Running"
+
+
+def test_under_the_operator_a_pair_shares_a_pcie_switch_and_pods_wait_out_an_upgrade(lab, tmp_path):
+    hgx = HgxDouble(tmp_path, None)
+    for address, switch in [(A, "0000:10:00.0"), (B, "0000:20:00.0"), (C, "0000:10:00.0")]:
+        hgx.attach(address, numa=0, bridges=[switch])
+    operator = hgx.install_operator()
+    start(lab, hgx, gpu_operator=True, nvml_library="libnvidia-ml.so.1")
+
+    def devices(pod):
+        lab.wait_running(pod)
+        return set(lab.container(pod, "main").env["FABRICFIT_DEVICES"].split(","))
+
+    lab.create_pod("pair", 2, resource=GPU)
+    assert devices("pair") == {uuid_of(A), uuid_of(C)}
+    operator.stop_driver()
+    wait_for(lambda: lab.node_record("node-1", "fabricfit.io/status").get("blocked"), "the closure")
+    lab.create_pod("late", 1, resource=GPU)
+    lab.wait_refused("late")
+    operator.start_driver("590.44.01")
+    assert devices("late") == {uuid_of(B)}
