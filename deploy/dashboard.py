@@ -20,7 +20,8 @@ class Panel(NamedTuple):
 
 def _fleet(metric: str, by: str = "resource") -> str:
     """Added up over the chosen resources."""
-    replicas = f"max by (resource, size, state) (fabricfit_{metric}{_RESOURCE})"
+    kept = ", ".join(dict.fromkeys(["resource", "size", "state", by or "resource"]))
+    replicas = f"max by ({kept}) (fabricfit_{metric}{_RESOURCE})"
     return f"sum by ({by}) ({replicas})" if by else f"sum({replicas})"
 
 
@@ -50,6 +51,11 @@ _HEADLINES = [
 _ROWS = {
     "Fleet": [
         Panel("GPUs", "The states add up to the fleet.", {"{{state}}": _fleet("gpus", "state")}),
+        Panel(
+            "GPUs in use by namespace",
+            "Those of bound pods. All but the 50 largest namespaces add up as _other.",
+            {"{{namespace}}": _fleet("namespace_gpus", "namespace")},
+        ),
         Panel(
             "Free sets",
             "How many more pods fit, were all of one size.",

@@ -31,8 +31,8 @@ rules:
   {{- if dig "room" "defrag" false $settings }}
   # A volume may tie its pod to a node.
   - apiGroups: [""]
-    resources: [persistentvolumes, persistentvolumeclaims]
-    verbs: [list]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
   {{- end }}
   # A gang's progress is read from its Job.
   - apiGroups: [batch]
