@@ -2,6 +2,9 @@
 
 from typing import Literal, get_args, get_origin
 
+import yaml
+
+from deploy.chart import CHART
 from extender.lab.api import Json
 from extender.plugin.settings import PluginSettings
 from extender.runtime.settings import Section
@@ -57,6 +60,7 @@ _IMAGE = _record(
     digest=_matching("|sha256:[0-9a-f]{64}"),
     pullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
 )
+_PLATFORM: Json = {"enum": list(yaml.safe_load((CHART / "files/platforms.yaml").read_text()))}
 _SELECTOR = _record(
     matchLabels=_STRINGS,
     matchExpressions=_list(
@@ -83,16 +87,20 @@ _POD = {
 
 
 def _plugin() -> Json:
-    folders = "kubelet", "state", "nvidiaLibraries", "cdi", "ascendDriver"
+    folders = dict.fromkeys(["kubelet", "state", "cdi", "ascendDriver"], _matching("/.+"))
+    folders |= dict.fromkeys(["kubeletRootDir", "nvidiaLibraries"], _matching("|/.+"))
     module_map = {"type": ["object", "string"], "additionalProperties": {"type": "integer"}}
     return _record(
-        enabled=_FLAG,
+        enabled={"enum": [True, False, "auto"]},
+        platform=_PLATFORM,
         backend=_setting(PluginSettings.model_fields["backend"].annotation),
         settings=_settings(PluginSettings, without=_PLUGIN_OWN),
         moduleMaps={"type": "object", "additionalProperties": module_map},
         topology=_MAP,
         hostNetwork=_FLAG,
-        hostPaths=_record(**dict.fromkeys(folders, _matching("/.+"))),
+        hostPaths=_record(**folders),
+        runtimeClassName=_TEXT,
+        seLinuxOptions=_record(user=_TEXT, role=_TEXT, type=_TEXT, level=_TEXT),
         maxUnavailable={"type": ["integer", "string"], "minimum": 1, "pattern": "^[1-9][0-9]*%$"},
         **_POD,
     )
@@ -104,6 +112,7 @@ def values_schema() -> Json:
         image=_IMAGE,
         imagePullSecrets=_list(_record(name=_TEXT)),
         commonLabels=_STRINGS,
+        platform=_PLATFORM,
         schedulerName=_DOMAIN_NAME,
         managedResources=_list(_matching(r"[a-z0-9.-]+/[\w.-]+"), minItems=1, uniqueItems=True),
         managedNodes=_TEXT,

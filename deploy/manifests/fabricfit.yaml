@@ -128,8 +128,8 @@ data:
     backend: fabric-manager
     fabric_manager:
       cdi_dir: /var/run/cdi
-      library: /host/lib/libnvfm.so.1
-      nvml_library: /host/lib/libnvidia-ml.so.1
+      host_root: /host/root
+      runtime: kata
     kubelet_dir: /var/lib/kubelet
     state_dir: /var/lib/fabricfit
 ---
@@ -442,7 +442,7 @@ spec:
         app.kubernetes.io/version: 0.1.0
         fabricfit.io/plugin: fabric-manager
       annotations:
-        checksum/config: 03e84cf7182b01a37bd34cb1584e09094600a0e9d791afb2efd532884e128132
+        checksum/config: a4a6b2fda8ba5ed5707dbc67b3506b2d2aa28483d5fe64b23c0c8dd8f602393d
     spec:
       serviceAccountName: fabricfit-plugin
       enableServiceLinks: false
@@ -478,9 +478,9 @@ spec:
         hostPath:
           path: /dev
           type: Directory
-      - name: libraries
+      - name: host-tree
         hostPath:
-          path: /usr/lib/x86_64-linux-gnu
+          path: /
           type: Directory
       - name: cdi
         hostPath:
@@ -506,7 +506,7 @@ spec:
             path: /healthz
           periodSeconds: 2
           timeoutSeconds: 5
-          failureThreshold: 60
+          failureThreshold: 150
         readinessProbe:
           httpGet:
             port: 9610
@@ -554,9 +554,10 @@ spec:
           mountPath: /var/lib/fabricfit
         - name: dev
           mountPath: /dev
-        - name: libraries
-          mountPath: /host/lib
+        - name: host-tree
+          mountPath: /host/root
           readOnly: true
+          mountPropagation: HostToContainer
         - name: cdi
           mountPath: /var/run/cdi
 ---

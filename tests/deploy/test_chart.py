@@ -13,20 +13,9 @@ from extender.lab.components import shipped_scheduler_config
 from extender.plugin.backends.nvidia.module_maps import choose_map
 from extender.plugin.settings import PluginSettings
 from extender.serve.settings import ServeSettings
+from tests.deploy.rendered import file, find, pod_of
 
 WORKLOADS = ("Deployment", "DaemonSet", "Job", "CronJob")
-
-
-def find(objects, kind, name):
-    return next(o for o in objects if (o["kind"], o["metadata"]["name"]) == (kind, name))
-
-
-def file(objects, config_map, name):
-    return yaml.safe_load(find(objects, "ConfigMap", config_map)["data"][name])
-
-
-def pod_of(objects, kind="Deployment", name="fabricfit-scheduler"):
-    return find(objects, kind, name)["spec"]["template"]
 
 
 def rights(objects):

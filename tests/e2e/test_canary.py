@@ -41,7 +41,7 @@ def test_one_node_is_handed_over_and_back_while_its_pods_and_the_rest_run_on(rel
     assert nodes_of_the_plugin(release) == []
 
     earlier_plugin.stop()
-    release.shell(example("install.md", '"$POOL"'), NODE="hgx-1", POOL="file")
+    release.shell(example("install.md", '"$NODE" fabricfit.io/plugin='), NODE="hgx-1", POOL="file")
     assert nodes_of_the_plugin(release) == ["hgx-1"]
     plugin = release.start_plugin("hgx-1")
     lab.api.create(yaml.safe_load(example("install.md", "name: canary")))

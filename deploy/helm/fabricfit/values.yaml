@@ -12,6 +12,11 @@ global:
 # Added to every object and pod, and to no selector.
 commonLabels: {}
 
+# How the nodes get their NVIDIA driver, and containers their GPUs: host, gpu-operator, openshift,
+# gke, bottlerocket, talos or k3s. docs/install.md helps to choose, and files/platforms.yaml says
+# what each one sets. A pool may have a platform of its own.
+platform: host
+
 # What pods put in spec.schedulerName.
 schedulerName: fabricfit
 # The extended resources to place. The scheduler, the extender and the policies all follow this list.
@@ -82,12 +87,14 @@ plugins:
     enabled: true
     backend: fabric-manager
     # Fabric Manager listens on the host's loopback. Turn this off if its address is a Unix socket.
+    # The GPU Operator's is one, so that platform turns it off itself.
     hostNetwork: true
     # Which module id each PCI address has, by the server's product name. A value is a map such as
     # {"0000:19:00.0": 2}, or the text of `nvidia-smi -q`.
     moduleMaps: {}
   nvml:
-    enabled: false
+    # `auto` turns it on for every platform but host.
+    enabled: auto
     backend: nvml
   ascend:
     enabled: false
@@ -106,13 +113,19 @@ pluginDefaults:
   port: 9610
   hostNetwork: false
   hostPaths:
+    # The folder that holds device-plugins. The kubelet's --root-dir does not move it.
     kubelet: /var/lib/kubelet
+    # The kubelet's --root-dir, if that is another folder. It holds pod-resources.
+    kubeletRootDir: ""
     # It must outlast a reboot, so keep it out of /run and /tmp.
     state: /var/lib/fabricfit
-    # Holds libnvfm.so.1 and libnvidia-ml.so.1. On RPM systems it is /usr/lib64.
-    nvidiaLibraries: /usr/lib/x86_64-linux-gnu
+    # The folder of libnvfm.so.1 and libnvidia-ml.so.1. By default the plugin searches for them.
+    nvidiaLibraries: ""
     cdi: /var/run/cdi
     ascendDriver: /usr/local/Ascend/driver
+  runtimeClassName: ""
+  # For the file backend, which is not privileged, on a host with SELinux: {type: spc_t}.
+  seLinuxOptions: {}
   # A node takes no new GPU pods while its plugin is replaced.
   maxUnavailable: 1
   resources:

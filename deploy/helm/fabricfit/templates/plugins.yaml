@@ -1,5 +1,5 @@
 {{- range $name, $_ := .Values.plugins }}
-{{- $enabled := dig "enabled" $.Values.pluginDefaults.enabled . }}
+{{- $enabled := (include "fabricfit.pool" (list $ $name) | fromJson).enabled }}
 {{- if or $enabled (and $.Values.doctor.nodes (eq $name $.Values.doctor.plugin)) }}
 {{- $plugin := include "fabricfit.plugin" (list $ $name) | fromJson }}
 {{- $suffix := printf "plugin-%s" $name }}
@@ -58,7 +58,7 @@ spec:
       {{- include "fabricfit.nodePod" (list $ $plugin) | nindent 6 }}
       priorityClassName: {{ $plugin.priorityClassName | quote }}
       nodeSelector:
-        {{- $plugin.nodeSelector | default (dict "fabricfit.io/plugin" $name) | toYaml | nindent 8 }}
+        {{- merge ($plugin.nodeSelector | default (dict "fabricfit.io/plugin" $name)) ($plugin.preset.nodeSelector | default dict) | toYaml | nindent 8 }}
       {{- with $plugin.affinity }}
       affinity:
         {{- toYaml . | nindent 8 }}
@@ -72,7 +72,7 @@ spec:
           ports:
             - {name: http, containerPort: {{ $plugin.port }}}
           startupProbe:
-            {{- include "fabricfit.probe" (list $plugin.port "/healthz" 2 60) | nindent 12 }}
+            {{- include "fabricfit.probe" (list $plugin.port "/healthz" 2 150) | nindent 12 }}
           readinessProbe:
             {{- include "fabricfit.probe" (list $plugin.port "/readyz" 5 3) | nindent 12 }}
           livenessProbe:
