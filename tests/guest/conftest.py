@@ -7,8 +7,9 @@ import pytest
 from extender.lab import ControlPlane, Lab
 from tests.conftest import LAB
 from tests.guest import debian
+from tests.guest.chart_images import ChartImages
 from tests.guest.installation import Installation
-from tests.guest.machine import Guest
+from tests.guest.machine import Guest, logs_on_error
 from tests.guest.node import GpuNode
 
 RELEASES = pytest.StashKey[list]()
@@ -21,15 +22,17 @@ def booted(tmp_path_factory):
     installation = Installation(tmp_path_factory.mktemp("installed"))
     with ControlPlane() as plane, Lab(plane) as lab:
         guest = Guest(lab, installation)
-        try:
+        with logs_on_error(lab):
             guest.power_on()
             lab.start_fabricfit()
             guest.start_node()
-        except Exception as error:
-            for name, tail in lab.log_tails().items():
-                error.add_note(f"End of the {name} log:\n{tail}")
-            raise
         yield GpuNode(lab, guest, installation)
+
+
+@pytest.fixture(scope="session")
+def chart_images(tmp_path_factory):
+    debian.install_tools()
+    return ChartImages(tmp_path_factory.mktemp("images"))
 
 
 @pytest.fixture
@@ -50,9 +53,14 @@ def node(booted, kind, request):
 
 
 def pytest_collection_modifyitems(items):
-    """A change of hardware restarts the plugin, so tests of one kind run together."""
+    """A change of hardware restarts the plugin, so tests of one kind run together.
+
+    Those with a guest of their own come first, so that two guests never run at once.
+    """
 
     def kind_of(item):
+        if "booted" not in item.fixturenames:
+            return ""
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         return parameters.get("kind", "fabric-manager")
 

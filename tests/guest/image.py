@@ -16,12 +16,13 @@ FILES = Path(__file__).with_name("files")
 WORKLOAD_IMAGE = "guest.invalid/workload:1"
 
 _SANDBOX_IMAGE = "guest.invalid/sandbox:1"
-_PACKAGES = ["busybox-static", "runc", "libc6", "libseccomp2"]
+_PACKAGES = ["busybox-static", "runc", "libc6", "libseccomp2", "libexpat1", "libsqlite3-0"]
 _FOR_PYTHON = "libstdc++6 libgcc-s1 zlib1g libssl3 libffi8 libbz2-1.0 liblzma5 libuuid1"
+_NETWORK_PLUGINS = ("loopback", "ptp", "host-local")
 # Each comes after those that it needs.
 _MODULES = """
     virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci
-    virtio_blk virtio_console virtio-rng failover net_failover virtio_net
+    virtio_blk virtio_console virtio-rng failover net_failover virtio_net veth
     crc32c_generic crc16 jbd2 mbcache ext4 overlay netfs fscache 9pnet 9pnet_virtio 9p
 """
 
@@ -47,6 +48,12 @@ def build():
     return image
 
 
+def system_tree():
+    """Debian's C libraries and BusyBox, as unpacked for the guest."""
+    build()
+    return _parts(binaries.cache_folder() / "guest") / "system"
+
+
 def _fingerprint(kubelet):
     sources = [Path(__file__), *sorted(FILES.iterdir())]
     recipe = b"".join(source.read_bytes() for source in sources)
@@ -64,6 +71,7 @@ def _parts(home):
             archive.unpack([archive.kernel_package()], draft / "kernel")
             archive.unpack(packages, draft / "system")
             archive.unpack(["containerd"], draft / "containerd", debian.NEXT_RELEASE)
+            archive.unpack(["containernetworking-plugins"], draft / "network")
             draft.rename(parts)
     return parts
 
@@ -88,33 +96,41 @@ def _write_disk(parts, kubelet, tree, target):
     (tree / "bin/sh").symlink_to("busybox")
     _install(FILES / "containerd.toml", tree / "etc/containerd/config.toml")
     _install(FILES / "kubelet.yaml", tree / "etc/kubelet.yaml")
-    _install(FILES / "loopback.conflist", tree / "etc/cni/net.d/loopback.conflist")
+    _install(FILES / "pods.conflist", tree / "etc/cni/net.d/pods.conflist")
+    for name in _NETWORK_PLUGINS:
+        _install(parts / "network/usr/lib/cni" / name, tree / "opt/cni/bin" / name)
     (tree / "images.tar").write_bytes(_container_images(tree / "bin/busybox"))
     debian.make_disk(tree, target)
 
 
 def _container_images(busybox):
-    """The sandbox and the workload, as `docker save` would write them."""
     programs = {"bin/busybox": busybox.read_bytes(), "workload": (FILES / "workload").read_bytes()}
-    layer = _tar(programs, links={f"bin/{name}": "busybox" for name in ("sh", "sleep")})
-    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
-    files, manifest = {"layer.tar": layer}, []
+    layer = tar(programs, links={f"bin/{name}": "busybox" for name in ("sh", "sleep")})
     commands = {_SANDBOX_IMAGE: ["/bin/sleep", "1000000"], WORKLOAD_IMAGE: ["/workload"]}
-    for number, (tag, command) in enumerate(commands.items()):
-        config = {"architecture": "amd64", "os": "linux", "config": {"Entrypoint": command}}
-        files[f"{number}.json"] = json.dumps(config | {"rootfs": rootfs}).encode()
-        manifest.append({"Config": f"{number}.json", "RepoTags": [tag], "Layers": ["layer.tar"]})
-    return _tar(files | {"manifest.json": json.dumps(manifest).encode()}, links={})
+    return saved({tag: (layer, {"Entrypoint": command}) for tag, command in commands.items()})
 
 
-def _tar(files, links):
+def saved(images):
+    """As `docker save` would write them. Each tag has its one layer and its configuration."""
+    files, manifest = {}, []
+    for number, (tag, (layer, config)) in enumerate(images.items()):
+        digest = hashlib.sha256(layer).hexdigest()
+        rootfs = {"type": "layers", "diff_ids": [f"sha256:{digest}"]}
+        record = {"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs}
+        files |= {f"{digest}.tar": layer, f"{number}.json": json.dumps(record).encode()}
+        entry = {"Config": f"{number}.json", "RepoTags": [tag], "Layers": [f"{digest}.tar"]}
+        manifest.append(entry)
+    return tar(files | {"manifest.json": json.dumps(manifest).encode()})
+
+
+def tar(files, links=None):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(content), 0o755
             archive.addfile(entry, io.BytesIO(content))
-        for name, target in links.items():
+        for name, target in (links or {}).items():
             entry = tarfile.TarInfo(name)
             entry.type, entry.linkname = tarfile.SYMTYPE, target
             archive.addfile(entry)

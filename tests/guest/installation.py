@@ -21,6 +21,9 @@ _MODULES = [
 class Installation:
     """It reaches the guest as a disk, which spares Python thousands of round trips to the host."""
 
+    needs = Path(sys.base_prefix), Path(sys.prefix)
+    """The host's folders that the guest must see as well."""
+
     def __init__(self, scratch):
         self.folder, self.disk = scratch / "fabricfit", scratch / "disk"
         self.program = self.folder / "bin/fabricfit"

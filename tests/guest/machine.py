@@ -3,22 +3,23 @@
 import select
 import shlex
 import socket
-import sys
 import time
-from pathlib import Path
+from contextlib import contextmanager
 
 import httpx
 import yaml
 
-from extender.lab import LabError, wait_for
+from extender.lab import LabError, binaries, wait_for
 from tests.guest import image
 
 NODE = "hgx"
 PATIENCE = 300.0
 """Seconds. Emulation on a busy host can be many times slower than on a quiet one."""
 
-_OWN_ADDRESS = "10.0.2.15"
-_API_ADDRESS = "10.0.2.100:6443"
+_NETWORK = "net=10.96.0.0/16,host=10.96.1.2,dns=10.96.1.3,dhcpstart=10.96.1.15"
+_OWN_ADDRESS = "10.96.1.15"
+_API_ADDRESS = "10.96.0.1:443"
+"""That of the Service `kubernetes`, so that pods find the API server with no kube-proxy."""
 _THROWAWAY_DISK = "format=raw,if=virtio,snapshot=on"
 _MOUNT = "mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000"
 
@@ -54,7 +55,7 @@ class Service:
     def log(self):
         return self._log.read_text(errors="replace") if self._log.exists() else ""
 
-    def wait_for(self, condition, what):
+    def wait_for(self, condition, what, patience=PATIENCE):
         """Waits for something that this program brings about, and gives up if it ends."""
         looks = 0
 
@@ -65,17 +66,17 @@ class Service:
                 raise LabError(f"{self._name} has ended:\n{self.log()[-3000:]}")
             return condition()
 
-        return wait_for(done, what, PATIENCE, explain=lambda: self.log()[-3000:])
+        return wait_for(done, what, patience, explain=lambda: self.log()[-3000:])
 
 
 class Guest:
-    """It sees the lab's folder, Python and the installation at the paths they have here."""
+    """It sees the lab's folder and programs, and the installation, at their paths here."""
 
     def __init__(self, lab, installation):
         self.folder = lab.folder
         self.services = []
         self._lab, self._installation = lab, installation
-        constant = sorted({Path(sys.base_prefix), Path(sys.prefix)})
+        constant = sorted({*installation.needs, binaries.cache_folder()})
         self._shares = dict.fromkeys(constant, "ro,cache=loose") | {lab.folder: "rw"}
         self.kubeconfig = self._write_kubeconfig()
         self.containerd = Service(self, "containerd", ["containerd"])
@@ -165,7 +166,7 @@ class Guest:
             ("-machine", "q35"),
             ("-cpu", "Westmere"),
             ("-smp", "1"),  # On a busy host, a second processor spins waiting for the first.
-            ("-m", "1536"),
+            ("-m", "2048"),
             ("-display", "none"),
             ("-serial", f"file:{self.folder / 'console.log'}"),
             ("-kernel", built / "kernel"),
@@ -174,7 +175,7 @@ class Guest:
             ("-drive", f"file={_escape(built / 'disk')},{_THROWAWAY_DISK}"),
             ("-drive", f"file={_escape(self._installation.disk)},{_THROWAWAY_DISK}"),
             ("-device", "virtio-rng-pci"),
-            ("-netdev", f"user,id=net,restrict=on,ipv6=off,guestfwd={forward}"),
+            ("-netdev", f"user,id=net,{_NETWORK},restrict=on,ipv6=off,guestfwd={forward}"),
             ("-device", "virtio-net-pci,netdev=net,romfile="),
             ("-device", "virtio-serial-pci"),
             ("-chardev", f"socket,id=agent,path={_escape(self.folder / 'agent')}"),
@@ -184,6 +185,17 @@ class Guest:
             share = f"local,path={_escape(folder)},mount_tag=share{number},security_model=none"
             options.append(("-virtfs", share if mount == "rw" else f"{share},readonly=on"))
         return ["qemu-system-x86_64", "-nodefaults", *(word for pair in options for word in pair)]
+
+
+@contextmanager
+def logs_on_error(lab):
+    """For a fixture, whose failure would not show them."""
+    try:
+        yield
+    except Exception as error:
+        for name, tail in lab.log_tails().items():
+            error.add_note(f"End of the {name} log:\n{tail}")
+        raise
 
 
 def _escape(value):

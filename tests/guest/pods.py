@@ -14,6 +14,7 @@ class Sighting(NamedTuple):
     devices: frozenset[str]
     active: frozenset[int]
     device_nodes: frozenset[str]
+    libraries: frozenset[str]
 
 
 def container(name, gpus, does="serve", **options):
@@ -43,7 +44,7 @@ class Testimony:
         defaults = {
             "containers": [container("main", gpus, does)],
             "volumes": [{"name": n, "hostPath": {"path": str(f)}} for n, f in folders.items()],
-            # The guest has no network plugin and no DNS.
+            # A network of its own would take seconds to set up, and the guest has no DNS.
             "hostNetwork": True,
             "dnsPolicy": "Default",
         }
@@ -60,12 +61,13 @@ class Testimony:
 
 
 def _read_sighting(line):
-    moment, devices, markers, nodes = line.split("|")
+    moment, devices, markers, nodes, libraries = line.split("|")
     return Sighting(
         moment,
         frozenset(filter(None, devices.split(","))),
         frozenset(int(PurePosixPath(marker).name) for marker in _matches(markers)),
         frozenset(_matches(nodes)),
+        frozenset(PurePosixPath(library).name for library in _matches(libraries)),
     )
 
 
