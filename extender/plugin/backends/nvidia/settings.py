@@ -5,7 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from extender.plugin.backends.base import Mount
 from extender.runtime.settings import Names, Numbers, Seconds, Section
@@ -113,6 +120,13 @@ class NvidiaSettings(Section):
     """Where the plugin sees the host's /proc."""
     cdi_dir: Path = Path("/var/run/cdi")
     """The host's folder of CDI specs. The plugin writes its own there."""
+
+    @field_validator("imex_channels")
+    @classmethod
+    def _channels_count_from_zero(cls, channels: tuple[int, ...]) -> tuple[int, ...]:
+        if min(channels, default=0) < 0:
+            raise ValueError("channels are numbered from 0; for none, give an empty list")
+        return channels
 
     @model_validator(mode="before")
     @classmethod

@@ -156,6 +156,7 @@ async def test_with_cdi_a_container_gets_its_channel_and_every_extra(hgx):
         ({"extra": {"device_nodes": ["/dev/"]}}, "is not a device node"),
         ({"extra": {"cdi_devices": ["nic=all"]}}, "is not a CDI device"),
         ({"extra": {"variables": {"NVIDIA_VISIBLE_DEVICES": "all"}}}, "sets NVIDIA_VISIBLE"),
+        ({"imex_channels": [-1]}, "numbered from 0"),
         ({"driver_root": "run/nvidia/driver"}, "must start with /"),
         ({"address": "vsock:3"}, "write vsock:CID:PORT"),
         ({"runtime": "kata", "gds": True}, "VM cannot be given"),
