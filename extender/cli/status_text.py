@@ -36,6 +36,7 @@ def fleet_text(fleet: FleetStatus) -> Iterator[RenderableType]:
     for supply in fleet.resources:
         yield from _supply(supply)
     yield from _section("Waiting pods", fleet.waiting, "POD GPUS WAITED WHY", _waiting)
+    yield from _section("Gated pods", fleet.gated, "POD GPUS WAITED WHY", _waiting)
     yield from _section("Holds", fleet.holds, "NODE GPUS FOR WHY ENDS STATE", _hold)
     yield from _section(
         "Resting or changing", fleet.restrictions, "NODE SOURCE DEADLINE EFFECT", _restriction
@@ -82,6 +83,8 @@ def _supply(supply: Supply) -> Iterator[RenderableType]:
         for state, words in _STATES.items()
         if supply.gpus[state] or state is DeviceState.FREE
     )
+    if lingering := supply.withheld - supply.gpus[DeviceState.WITHHELD]:
+        states += f"; {lingering:,} withheld, still in use"
     total = counted(supply.total, "GPU")
     yield Text.assemble("\n", plain(supply.resource, "bold"), f": {total}, {states}")
     rows = (

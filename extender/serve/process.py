@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import time
+from functools import partial
 
 from prometheus_client import ProcessCollector
 
@@ -15,7 +16,7 @@ from extender.serve.assembly import assemble
 from extender.serve.listeners import Listener
 from extender.serve.settings import ServeSettings
 from extender.web.gauges import FleetCollector
-from extender.web.routes import page_routes
+from extender.web.routes import Stale, page_routes
 
 # The ledger is many long-lived objects with no cycles. At the default thresholds the collector
 # would walk them all every few seconds, in the middle of a filter call.
@@ -49,6 +50,16 @@ def _listeners(service: Manager, settings: ServeSettings) -> list[Listener]:
     health = health_routes(service)
     listeners = [Listener(settings.listen, [verb_routes(service), health], settings.tls)]
     if settings.read_only_listen:
-        page = page_routes(service.extender.ledger, time.time)
+        staleness = partial(_staleness, service, settings.watch_period)
+        page = page_routes(service.extender.ledger, time.time, staleness)
         listeners.append(Listener(settings.read_only_listen, [health, page]))
     return listeners
+
+
+def _staleness(service: Manager, watch_period: float) -> Stale | None:
+    """People are warned long before the extender stops deciding."""
+    age = service.cache_age()
+    if age > 1.25 * watch_period + 2:
+        return Stale("fabricfit is not hearing from the API server; see its log", round(age))
+    reason = service.why_not_ready()
+    return Stale(reason) if reason else None

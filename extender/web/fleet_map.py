@@ -39,6 +39,7 @@ def drawing(shape: Shape) -> dict[str, Any]:
         "groups": _nested(arrange(shape.table)) if width else [],
         "free": shape.free,
         "largest": max((size for size, count in shape.fits.items() if count), default=0),
+        "fits": [size for size, count in shape.fits.items() if count],
         "withheld": shape.withheld.bit_count(),
         "held": shape.held.bit_count(),
         "closed": shape.closure,

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, fields
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Annotated, TypeVar
@@ -13,11 +15,12 @@ from fastapi import APIRouter, Request, Response
 
 from extender.core.ledger import Ledger
 from extender.core.status import fleet as fleet_status
-from extender.core.status.nodes import mentions, node_status
+from extender.core.status.nodes import node_status
 from extender.core.status.summary import Summary, shape_of
 from extender.core.status.supply import supplies
 from extender.runtime.loops import Clock
 from extender.web.fleet_map import drawing, fleet_map
+from extender.web.search import Matches
 
 T = TypeVar("T")
 
@@ -44,6 +47,14 @@ Search = Annotated[str, fastapi.Query(max_length=320)]
 Limit = Annotated[int, fastapi.Query(ge=1, le=200)]
 
 
+@dataclass(frozen=True, slots=True)
+class Stale:
+    """Why the ledger may not be the cluster as it is now."""
+
+    reason: str
+    age: int | None = None  # Seconds since it last was, if that is known.
+
+
 class _Viewer:
     """Answers the page's questions, a step to each turn of the event loop."""
 
@@ -65,19 +76,18 @@ class _Viewer:
             await self._step(lambda: fleet_status.list_restrictions(ledger, query, now)),
             await self._step(lambda: fleet_status.list_gangs(summary, ledger, query, now)),
             await self._step(lambda: fleet_status.list_domains(summary, query)),
+            await self._step(lambda: fleet_status.list_gated(summary, ledger, query, now)),
         )
 
     async def map(self) -> bytes:
         await self._count()
         return await self._step(self._draw)
 
-    async def search(self, text: str) -> list[str]:
-        node_infos, found = list(self._ledger.node_infos.values()), []
+    async def search(self, text: str) -> Matches:
+        node_infos, found = list(self._ledger.node_infos.values()), Matches(text)
         for start in range(0, len(node_infos), _NODES_A_TURN):
-            async with self._turn:
-                await asyncio.sleep(0)
-                batch = node_infos[start : start + _NODES_A_TURN]
-                found += [info.node.name for info in batch if mentions(info, text)]
+            await self._step(partial(found.add_managed, node_infos[start : start + _NODES_A_TURN]))
+        await self._step(lambda: found.add_unmanaged(self._ledger.unmanaged))
         return found
 
     async def _step(self, work: Callable[[], T]) -> T:
@@ -100,7 +110,9 @@ class _Viewer:
         return self._map
 
 
-def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
+def page_routes(
+    ledger: Ledger, clock: Clock, staleness: Callable[[], Stale | None] = lambda: None
+) -> APIRouter:
     """Every URL in the page is relative, so it also works behind a proxy that adds a prefix."""
     router = APIRouter(include_in_schema=False)
     viewer = _Viewer(ledger, clock)
@@ -113,7 +125,9 @@ def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
     @router.get("/api/fleet")
     async def fleet(request: Request, q: Search = "", limit: Limit = 20) -> Response:
         query = fleet_status.Query(limit, text=q.strip().lower())
-        return _reply(request, _json(await viewer.fleet_status(query)))
+        stale, status = staleness(), await viewer.fleet_status(query)
+        parts = {field.name: getattr(status, field.name) for field in fields(status)}
+        return _reply(request, _json({**parts, "stale": stale or staleness()}))
 
     @router.get("/api/map")
     async def map_(request: Request) -> Response:
@@ -121,7 +135,7 @@ def page_routes(ledger: Ledger, clock: Clock) -> APIRouter:
 
     @router.get("/api/search")
     async def search(request: Request, q: Search = "") -> Response:
-        return _reply(request, _json({"nodes": await viewer.search(q.strip().lower())}))
+        return _reply(request, _json(await viewer.search(q.strip().lower())))
 
     @router.get("/api/nodes/{name}")
     async def node(request: Request, name: str) -> Response:

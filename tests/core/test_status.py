@@ -141,8 +141,8 @@ def test_devices_that_only_the_kubelet_accounts_for_are_shown_as_taken():
     assert (device.state, device.pod) == ("used", "pod u1")
 
 
-@pytest.mark.parametrize("text", ["hgx-3", "rack-1", "xid 79", "-30"])
-def test_a_search_finds_a_node_by_name_domain_reason_or_pod(text):
+@pytest.mark.parametrize("text", ["hgx-3", "rack-1", "xid 79"])
+def test_a_search_finds_a_node_by_name_domain_or_reason(text):
     node_infos = busy_day(12).ledger.node_infos
     assert mentions(node_infos["hgx-3"], text)
     assert not mentions(node_infos["hgx-8"], text)

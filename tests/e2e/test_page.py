@@ -32,3 +32,36 @@ def test_the_page_follows_the_cluster_and_says_when_the_extender_is_away(lab):
         extender.start()
         expect(page.get_by_role("alert")).to_be_hidden()
         expect(page.locator("#waiting")).to_contain_text("None.")
+
+
+def test_the_page_is_not_live_while_the_extender_is_cut_off_from_the_api_server(lab):
+    address, proxy = f"127.0.0.1:{free_port()}", lab.proxy()
+    lab.add_nodes(30)
+    extender = lab.start_extender({"read_only_listen": address, "watch_period": 2}, via=proxy)
+    phone = {"viewport": {"width": 390, "height": 700}}
+    with chromium() as browser, visiting(browser, f"http://{address}/", **phone) as page:
+        warning, contact = page.get_by_role("alert"), page.locator("#contact")
+        page.locator(".card").last.scroll_into_view_if_needed()
+        proxy.hang_up()
+        proxy.cut_watches()
+        expect(warning).to_contain_text("API server")
+        expect(warning).to_be_in_viewport(ratio=1)
+        page.locator(".card").last.click()
+        expect(page.get_by_role("dialog").get_by_role("alert")).to_be_in_viewport(ratio=1)
+        page.keyboard.press("Escape")
+        page.reload()
+        expect(contact).to_have_text("Not current")
+        expect(page.locator(".card")).to_have_count(30)
+
+        extender.kill()
+        expect(contact).to_have_text("No contact")
+        extender.start(wait=False)
+        expect(contact).to_have_text("Not current")
+        expect(page.locator(".card")).to_have_count(30)
+        page.reload()
+        expect(warning).to_contain_text("no figures to show")
+        expect(page.get_by_text("Is the plugin running?")).to_have_count(0)
+
+        proxy.heal()
+        expect(contact).to_have_text("Live")
+        expect(page.locator(".card")).to_have_count(30)

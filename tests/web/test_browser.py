@@ -6,8 +6,10 @@ import pytest
 from playwright.sync_api import expect
 
 from extender.core.holds import Restriction
+from extender.core.selector import Selector
+from extender.kube.snapshot import Scope
 from tests.doubles.browser import chromium, serving, visiting
-from tests.doubles.pictured import NOW, World, busy_day, scattered
+from tests.doubles.pictured import NOW, World, busy_day, gang_of, scattered, withholding
 
 MARKUP = "<img src=x><b>bold</b>&amp;"
 
@@ -106,7 +108,7 @@ def test_states_differ_without_colour_and_the_theme_follows_the_system(visit):
             return [mark, style.backgroundImage !== "none", style.backgroundColor === style.color];
         })"""
     )
-    assert len(set(map(tuple, looks))) == len(looks) == 6
+    assert len(set(map(tuple, looks))) == len(looks) == 7
     expect(page.locator("body")).to_have_css("background-color", "rgb(244, 245, 247)")
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 19, 24)")
@@ -116,3 +118,91 @@ def test_an_empty_fleet_and_an_unknown_node_say_so(visit):
     page = visit(World(), "#node=nowhere")
     expect(page.locator("#cards")).to_contain_text("Is the plugin running?")
     expect(page.get_by_role("dialog")).to_contain_text("no such node")
+
+
+def test_nodes_whose_few_free_gpus_are_stranded_count_as_fragmented(visit):
+    world = scattered()
+    world.node("full")
+    world.running("whole", "full", "01234567")
+    page = visit(world, "#show=fragmented")
+    expect(page.locator(".card strong")).to_have_text(["a", "b", "c"])
+    world.ledger.forget_pod("uid-big", NOW)
+    expect(page.locator(".card")).to_have_count(0)
+
+
+def test_a_gangs_name_finds_its_pods_and_marks_them_on_their_nodes(visit):
+    world = scattered()
+    world.running("worker-0", "b", "67", annotations=gang_of("Llama", 3))
+    world.member("worker-1", 2, "Llama", 3)
+    world.member("worker-2", 2, "Llama", 3, schedulingGates=[{"name": "a.io/queue"}])
+    page = visit(world)
+    page.locator("#gangs").get_by_role("link", name="default/Llama").click()
+    expect(page.locator(".card strong")).to_have_text(["b"])
+    expect(page.locator("#waiting strong")).to_have_text(["default/worker-1"])
+    expect(page.locator("#gated strong")).to_have_text(["default/worker-2"])
+    expect(page.locator(".card mark")).to_have_text(["default/worker-0"])
+    expect(page.locator(".card .gpu.found")).to_have_count(2)
+    page.locator(".card").click()
+    expect(page.locator("tr.found td:first-child")).to_have_text(["6", "7"])
+
+
+def test_nodes_that_are_not_drawn_can_be_found(visit):
+    world = World(Scope(Selector.parse("!legacy")))
+    world.node("hgx-1")
+    world.node("new-1", {})
+    world.node("old-1", labels={"legacy": "yes"})
+    page = visit(world, "#q=-1")
+    notes = ["idle, 8 GPUs free", "no topology", "not managed"]
+    expect(page.locator(".card .note")).to_have_text(notes)
+    page.get_by_role("link", name="1 node with no topology").click()
+    expect(page.locator(".card strong")).to_have_text(["new-1"])
+    page.locator(".card").click()
+    expect(page.get_by_role("dialog")).to_contain_text("run the fabricfit plugin")
+
+
+def test_a_withheld_chip_in_use_is_in_the_totals(visit):
+    world = World()
+    world.node("b", annotations=withholding("0=Xid 79"))
+    world.running("p", "b", "01")
+    expect(visit(world).locator(".supply")).to_contain_text("1 withheld, still in use")
+
+
+def test_the_url_holds_the_search_the_filter_and_the_view_and_the_history_does_not_grow(visit):
+    page = visit(busy_day(12))
+    length = page.evaluate("history.length")
+    page.locator("#search").fill("rack-1")
+    page.get_by_role("button", name="Needs attention").click()
+    for node in ("hgx-5", "hgx-3"):
+        page.keyboard.press("Escape")
+        page.locator(".card", has_text=node).click()
+        expect(page.locator("#detail-title")).to_have_text(node)
+    assert page.evaluate("history.length") == length
+    page.reload()
+    expect(page.get_by_role("dialog")).to_contain_text("Xid 79")
+    expect(page.locator("#search")).to_have_value("rack-1")
+    expect(page.locator(".card strong")).to_have_text(["hgx-3", "hgx-5"])
+
+
+def test_what_is_unfolded_or_focused_stays_with_its_pod_as_the_list_changes(visit):
+    world = World()
+    world.node("a")
+    world.running("whole", "a", "01234567")
+    for number in range(9):
+        world.pod(f"p{number}", 4, age=100 - number, says=f"verdict {number}")
+    page = visit(world)
+    page.locator("#waiting summary").nth(2).click()
+    world.ledger.forget_pod("uid-p0", NOW)
+    expect(page.locator("#waiting strong").first).to_have_text("default/p1")
+    expect(page.locator("#waiting details[open]")).to_have_text(["The scheduler saysverdict 2"])
+    expect(page.locator("#waiting details[open] summary")).to_be_focused()
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator("#waiting li", has_text="default/p7")).to_be_focused()
+
+
+def test_on_a_phone_a_nodes_view_keeps_a_pods_name_on_one_line(visit):
+    world = World()
+    world.node("a")
+    world.running("llama-70b-finetune-worker-12-x7k2p", "a", "01", namespace="research")
+    page = visit(world, "#node=a", viewport={"width": 390, "height": 700})
+    assert page.get_by_text("research/llama").first.bounding_box()["height"] < 25
+    assert page.get_by_role("dialog").evaluate("(view) => view.scrollWidth <= view.clientWidth")

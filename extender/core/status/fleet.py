@@ -6,16 +6,18 @@ so the status of a large fleet costs little more than that of a small fleet.
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from heapq import nsmallest
 from operator import attrgetter
 from typing import Generic, TypeVar
 
 from extender.core.ledger import Ledger
+from extender.core.pod import Pod
 from extender.core.status.nodes import (
     HoldStatus,
     RestrictionStatus,
     hold_status,
+    pod_words,
     restriction_status,
 )
 from extender.core.status.summary import Closure, DomainStatus, Summary
@@ -58,6 +60,7 @@ class FleetStatus:
     restrictions: Listing[RestrictionStatus]
     gangs: Listing[GangStatus]
     domains: Listing[DomainStatus]
+    gated: Listing[WaitingPod]
 
 
 def fleet_status(summary: Summary, ledger: Ledger, query: Query, now: float) -> FleetStatus:
@@ -69,6 +72,7 @@ def fleet_status(summary: Summary, ledger: Ledger, query: Query, now: float) -> 
         list_restrictions(ledger, query, now),
         list_gangs(summary, ledger, query, now),
         list_domains(summary, query),
+        list_gated(summary, ledger, query, now),
     )
 
 
@@ -78,14 +82,26 @@ def node_counts(summary: Summary, ledger: Ledger) -> NodeCounts:
 
 
 def list_waiting(summary: Summary, ledger: Ledger, query: Query, now: float) -> Listing[WaitingPod]:
+    return _list_pods(list(ledger.pending.values()), query, Reasons(summary, ledger, now).of)
+
+
+def list_gated(summary: Summary, ledger: Ledger, query: Query, now: float) -> Listing[WaitingPod]:
+    reasons = Reasons(summary, ledger, now)
+    gated = [pod for pod in ledger.pods.values() if pod.gated and pod.size]
+    why = "it has a scheduling gate, so no scheduler looks at it yet"
+    return _list_pods(gated, query, lambda pod: replace(reasons.of(pod), cause="gated", reason=why))
+
+
+def _list_pods(
+    pods: list[Pod], query: Query, describe: Callable[[Pod], WaitingPod]
+) -> Listing[WaitingPod]:
     """The longest wait first."""
-    pods = list(ledger.pending.values())
     if query.namespace:
         pods = [pod for pod in pods if pod.namespace == query.namespace]
-    if query.text:  # Kubernetes allows only lower case in these names.
-        pods = [pod for pod in pods if query.text in f"{pod.namespace}/{pod.name}"]
+    if query.text:
+        pods = [pod for pod in pods if query.text in pod_words(pod)]
     oldest = nsmallest(query.limit, pods, key=attrgetter("created"))
-    return Listing(len(pods), list(map(Reasons(summary, ledger, now).of, oldest)))
+    return Listing(len(pods), list(map(describe, oldest)))
 
 
 def list_holds(ledger: Ledger, query: Query, now: float) -> Listing[HoldStatus]:

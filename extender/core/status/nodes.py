@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from extender.core.allocation import Stage
 from extender.core.holds import Hold, Restriction
 from extender.core.node_info import NodeInfo
+from extender.core.pod import Pod
 from extender.core.status.summary import Closure, DeviceState, shape_of
 
 _CLOSURES = {Closure.CORDONED: "the node is cordoned", Closure.NOT_READY: "the node is not ready"}
@@ -149,11 +150,18 @@ def restriction_status(info: NodeInfo, mark: Restriction, now: float) -> Restric
     return RestrictionStatus(info.node.name, mark.source, mark.blocked, dict(mark.withheld), left)
 
 
+def pod_words(pod: Pod) -> str:
+    """What a search may find a pod by."""
+    name = f"{pod.namespace}/{pod.name}"
+    return f"{name}\n{pod.gang.key.lower()}" if pod.gang else name
+
+
 def mentions(info: NodeInfo, text: str) -> bool:
-    """Whether a search for this lower-case text finds the node."""
+    """Whether a search for this lower-case text finds the node itself, apart from its pods."""
     node = info.node
-    words = [node.name, node.domain or "", *info.withheld_reasons.values()]
-    words += [allocation.pod.namespaced_name for allocation in info.allocations.values()]
+    words = [node.name, node.domain or "", info.layout.resource]
+    words += [*info.withheld_reasons.values(), *node.unavailable.values()]
+    words += [f"{device.id}\n{device.pci or ''}" for device in info.layout.devices]
     words += [hold.holder for hold in info.holds]
     if info.closed:
         words.append(info.closed.text)

@@ -13,17 +13,32 @@ export function element(kind, ...children) {
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
+/** Names an entry of a list, so that a refresh knows it again wherever it has moved. */
+export function keyed(key, made) {
+  made.dataset.key = key;
+  return made;
+}
+
+const keyOf = (node) => node?.dataset?.key;
+
 /** Changes only what differs, so that a refresh keeps the focus, the selection and the scroll. */
 export function fill(parent, ...children) {
-  const wanted = element("div", children).childNodes;
-  reconcile(parent, [...wanted]);
+  const focused = document.activeElement;
+  reconcile(parent, [...element("div", children).childNodes]);
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // It was moved.
 }
 
 function reconcile(parent, wanted) {
+  const keys = new Set(wanted.map(keyOf));
+  const known = new Map([...parent.childNodes].filter(keyOf).map((child) => [keyOf(child), child]));
+  known.forEach((child, key) => keys.has(key) || child.remove());
   wanted.forEach((child, index) => {
-    const shown = parent.childNodes[index];
-    if (!shown) parent.append(child);
-    else if (alike(shown, child)) reconcile(shown, [...child.childNodes]);
+    const here = parent.childNodes[index] ?? null;
+    const shown = keyOf(child) ? known.get(keyOf(child)) : !keyOf(here) && here;
+    known.delete(keyOf(child));
+    if (!shown) return parent.insertBefore(child, here);
+    if (shown !== here) parent.insertBefore(shown, here);
+    if (alike(shown, child)) reconcile(shown, [...child.childNodes]);
     else shown.replaceWith(child);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
@@ -31,14 +46,18 @@ function reconcile(parent, wanted) {
 
 function alike(shown, wanted) {
   if (shown.open) wanted.open = true; // The reader has unfolded it.
+  if (keyOf(shown) && wanted.className) shown.className = wanted.className;
   return shown.cloneNode().isEqualNode(wanted.cloneNode());
 }
 
-export function nodeLink(name, kind = "a", ...children) {
-  const link = element(kind, children.length ? children : name);
-  link.href = `#${new URLSearchParams({ node: name })}`;
-  return link;
+/** `target` has the parts of the URL's fragment to set, as in `{node: "a"}`. */
+export function link(target, kind, ...children) {
+  const made = element(kind, children);
+  made.href = `#${new URLSearchParams(target)}`;
+  return made;
 }
+
+export const nodeLink = (name) => link({ node: name }, "a", name);
 
 export const number = (value) => value.toLocaleString("en");
 

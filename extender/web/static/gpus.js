@@ -21,7 +21,8 @@ export const CLOSURES = {
 
 export const key = (state, ...words) => element("span.key", element(`span.gpu.${state}`), words);
 
-export function board(shape, labels) {
+/** `found` has the positions to mark. */
+export function board(shape, found, labels) {
   const draw = (group) => {
     if (Array.isArray(group)) {
       const whole = group.flat(Infinity).every((position) => shape.cells[position] === "f");
@@ -30,6 +31,7 @@ export function board(shape, labels) {
     const letter = shape.cells[group];
     const gpu = element(`span.gpu.${BY_LETTER[letter.toLowerCase()]}`);
     gpu.classList.toggle("taken", letter !== letter.toLowerCase());
+    gpu.classList.toggle("found", found.includes(group));
     return labels ? element("span.labelled", labels[group], gpu) : gpu;
   };
   const drawn = draw(Array.isArray(shape.groups) ? shape.groups : [shape.groups]);
@@ -37,15 +39,18 @@ export function board(shape, labels) {
   return drawn;
 }
 
+export const isIdle = (shape) => shape.free > 0 && shape.free === shape.cells.length && !shape.unavailable;
+
 /** What the drawing shows, in words. */
 export function describe(shape) {
   if (shape.closed) return `closed: ${CLOSURES[shape.closed]}`;
   const parts = [
     shape.withheld && `${shape.withheld} withheld`,
+    shape.unavailable && `${counted(shape.unavailable, "partition")} unavailable`,
     shape.held && `${shape.held} held`,
     shape.free && `${shape.free} free`,
     shape.free > shape.largest && (shape.largest ? `largest set ${shape.largest}` : "no set"),
   ].filter(Boolean);
-  if (shape.largest === shape.cells.length) return `idle, ${counted(shape.free, "GPU")} free`;
+  if (isIdle(shape)) return `idle, ${counted(shape.free, "GPU")} free`;
   return parts.slice(0, 2).join(", ") || "full";
 }

@@ -1,11 +1,12 @@
-// Waiting pods, holds, restrictions, gangs and domains.
+// Waiting and gated pods, holds, restrictions, gangs and domains.
 
-import { byId, counted, duration, element, fill, nodeLink, number } from "./dom.js";
+import { byId, counted, duration, element, fill, keyed, link, nodeLink, number } from "./dom.js";
 
 export const LONGEST_LIST = 200;
 
 const LISTS = {
   waiting: ["Waiting pods", waitingPod],
+  gated: ["Gated pods", waitingPod],
   holds: ["Holds", hold],
   restrictions: ["Resting or changing", restriction],
   gangs: ["Gangs", gang],
@@ -26,8 +27,10 @@ export function showLists(fleet, searching) {
   }
 }
 
-export function entries(items, describe) {
-  return element("ul.entries", items.map(describe));
+const entries = (items, describe) => element("ul.entries", items.map(describe));
+
+export function section(title, items, describe) {
+  return items.length > 0 && [element("h3", title), entries(items, describe)];
 }
 
 function more(shown) {
@@ -35,12 +38,16 @@ function more(shown) {
   return element("p.more.quiet", "Search to see the others.");
 }
 
-function entry(name, aside, ...lines) {
+function entry(key, name, aside, ...lines) {
   const top = element("div.top", element("strong", name), element("span.quiet", aside));
-  return element("li", top, lines);
+  const made = keyed(key, element("li", top, lines));
+  made.tabIndex = -1; // "Show more" hands the focus to the first new entry.
+  return made;
 }
 
 const tag = (word) => element("span.tag", word.replaceAll("_", " "));
+
+const searchLink = (text) => link({ q: text }, "a", text);
 
 function deadline(seconds) {
   if (seconds === null) return "";
@@ -52,6 +59,7 @@ function waitingPod(pod) {
   const more = pod.scheduler_says && !pod.reason.includes(pod.scheduler_says);
   return entry(
     pod.pod,
+    pod.pod,
     aside,
     element("p", tag(pod.cause), pod.reason),
     more && element("details.quiet", element("summary", "The scheduler says"), pod.scheduler_says),
@@ -60,6 +68,7 @@ function waitingPod(pod) {
 
 export function hold(held) {
   return entry(
+    `${held.node}/${held.devices}`,
     held.holder,
     deadline(held.expires_in),
     element("p", tag(held.why), `GPUs ${held.devices.join(", ")} of `, nodeLink(held.node)),
@@ -72,7 +81,7 @@ export function restriction(each) {
   const withheld = Object.entries(each.withheld).map(([id, why]) => `${id} is withheld: ${why}`);
   const effects = [each.blocked, ...withheld].filter(Boolean).join("; ");
   const line = element("p", tag(each.source), effects);
-  return entry(nodeLink(each.node), deadline(each.expires_in), line);
+  return entry(`${each.node}/${each.source}`, nodeLink(each.node), deadline(each.expires_in), line);
 }
 
 function gang(each) {
@@ -80,10 +89,10 @@ function gang(each) {
   const where = each.domains.length ? ` in ${each.domains.join(", ")}` : "";
   const held = each.held_sets ? `, ${counted(each.held_sets, "set")} held` : "";
   const line = `${each.bound} bound, ${each.waiting} waiting${held}${where}`;
-  return entry(each.name, pods, element("p", tag(each.state), line));
+  return entry(each.name, searchLink(each.name), pods, element("p", tag(each.state), line));
 }
 
 function domain(each) {
   const idle = `${each.idle_nodes} of ${counted(each.nodes, "node")} idle`;
-  return entry(each.name, `${idle} · ${counted(each.free, "GPU")} free`);
+  return entry(each.name, searchLink(each.name), `${idle} · ${counted(each.free, "GPU")} free`);
 }

@@ -1,10 +1,13 @@
 // Keeps the page in step with the extender, and says so when it cannot.
 
-import { chosenNode, showDetail } from "./detail.js";
-import { byId, fill } from "./dom.js";
+import { showLive, showLost, showStale } from "./contact.js";
+import { byId } from "./dom.js";
 import { LONGEST_LIST, showLists } from "./lists.js";
-import { rewind, showNodes, showOthers } from "./nodes.js";
+import { nodeView } from "./node.js";
+import { showNodes } from "./nodes.js";
+import { go, onMove, place } from "./place.js";
 import { showSupply } from "./supply.js";
+import { fillView, viewRoute } from "./view.js";
 
 const PERIOD = 2000;
 const PATIENCE = 8000;
@@ -14,62 +17,64 @@ const search = byId("search");
 let limit = 6;
 let timer;
 let latest = 0;
-let heardAt = null;
+let growing = null; // The list whose "Show more" was pressed, and how long it was.
 
-async function ask(path, query) {
-  const url = query ? `api/${path}?${new URLSearchParams(query)}` : `api/${path}`;
-  const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE) });
-  if (reply.status === 404 && path.startsWith("nodes/")) return null;
+async function ask(route, mayBeGone) {
+  const reply = await fetch(`api/${route}`, { signal: AbortSignal.timeout(PATIENCE) });
+  if (reply.status === 404 && mayBeGone) return null;
   if (!reply.ok) throw new Error(`it answered with HTTP ${reply.status}`);
   return reply.json();
 }
 
 async function refresh() {
   const mine = ++latest;
-  const [q, node] = [search.value.trim(), chosenNode()];
+  const [q, route] = [place("q").trim().slice(0, search.maxLength), viewRoute()];
   try {
     const [fleet, map, matches, detail] = await Promise.all([
-      ask("fleet", { q, limit }),
+      ask(`fleet?${new URLSearchParams({ q, limit })}`),
       ask("map"),
-      q && ask("search", { q }),
-      node && ask(`nodes/${encodeURIComponent(node)}`),
+      q ? ask(`search?${new URLSearchParams({ q })}`) : null,
+      route && ask(route, true),
     ]);
     if (mine !== latest) return;
-    showSupply(fleet.resources);
-    showLists(fleet, Boolean(q));
-    showOthers(fleet.node_counts);
-    showNodes(map, q ? matches.nodes : null);
-    showDetail(node, detail);
-    showContact(null);
+    // An extender that has not yet heard of any node must not pass for one with an empty fleet.
+    if (!fleet.stale || map.name.length) draw(fleet, map, matches, route, detail);
+    if (fleet.stale) showStale(fleet.stale, !byId("columns").hidden);
+    else showLive();
   } catch (error) {
     if (mine !== latest) return;
-    showContact(error);
+    showLost(error);
   }
   // A tab that nobody looks at costs the extender nothing.
   if (!document.hidden) refreshIn(PERIOD);
 }
 
+function draw(fleet, map, matches, route, detail) {
+  byId("columns").hidden = false;
+  showSupply(fleet.resources);
+  showLists(fleet, Boolean(matches));
+  showNodes(map, matches, fleet);
+  fillView(route, () => nodeView(detail, matches?.marks[place("node")]?.positions ?? []));
+  growing?.list.querySelectorAll("li")[growing.length]?.focus();
+  growing = null;
+}
+
 function refreshIn(delay) {
+  latest++; // An answer that is on its way is to the old question.
   clearTimeout(timer);
   timer = setTimeout(refresh, delay);
 }
 
-function showContact(error) {
-  if (!error) heardAt = new Date();
-  document.body.classList.toggle("lost", Boolean(error));
-  fill(byId("contact"), error ? "No contact" : "Live");
-  byId("lost").hidden = !error;
-  if (!error) return;
-  const age = heardAt ? `This is the fleet as of ${heardAt.toLocaleTimeString()}. ` : "";
-  fill(byId("lost"), `Lost contact with fabricfit (${error.message}). ${age}Trying again.`);
+function follow() {
+  if (search.value !== place("q")) search.value = place("q");
+  refreshIn(document.activeElement === search ? TYPING_PAUSE : 0);
 }
 
-search.addEventListener("input", () => {
-  rewind();
-  refreshIn(TYPING_PAUSE);
-});
+search.addEventListener("input", () => go({ q: search.value }));
 byId("columns").addEventListener("click", ({ target }) => {
   if (!target.matches("button.more")) return;
+  const list = target.closest("section");
+  growing = { list, length: list.querySelectorAll("li").length };
   limit = Math.min(LONGEST_LIST, limit * 6);
   refreshIn(0);
 });
@@ -78,6 +83,6 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.focus();
 });
-addEventListener("hashchange", () => refreshIn(0));
 document.addEventListener("visibilitychange", () => document.hidden || refreshIn(0));
-refresh();
+onMove(follow);
+follow();

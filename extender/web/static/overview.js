@@ -2,6 +2,7 @@
 
 import { byId } from "./dom.js";
 import { describe } from "./gpus.js";
+import { go } from "./place.js";
 
 const HEIGHT = 300; // The tiles shrink until the fleet fits in about this many pixels.
 const HINT = "A tile for each node, filled as far as its GPUs are in use. × withheld, / closed, – held.";
@@ -81,7 +82,7 @@ canvas.addEventListener("pointermove", (event) => {
 canvas.addEventListener("pointerleave", () => (caption.textContent = HINT));
 canvas.addEventListener("click", (event) => {
   const node = nodeAt(event);
-  if (node) location.hash = new URLSearchParams({ node: node.name });
+  if (node) go({ node: node.name });
 });
 
 const redraw = () => showOverview(drawn.nodes);

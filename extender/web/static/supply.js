@@ -10,13 +10,18 @@ export function showSupply(resources) {
 function panel(supply) {
   const states = Object.keys(STATES).filter((state) => supply.gpus[state]);
   const size = `${counted(supply.total, "GPU")} on ${counted(supply.nodes, "node")}`;
+  const lingering = supply.withheld - supply.gpus.withheld;
   return element(
     "section.panel.supply",
     element(
       "div",
       element("div.heading", element("h2", supply.resource), element("span.quiet", size)),
       element("div.bar", states.map((state) => segment(state, supply.gpus[state]))),
-      element("p.keys", states.map((s) => key(s, `${number(supply.gpus[s])} ${STATES[s]}`))),
+      element(
+        "p.keys",
+        states.map((state) => key(state, `${number(supply.gpus[state])} ${STATES[state]}`)),
+        lingering > 0 && key("withheld.taken", `${number(lingering)} withheld, still in use`),
+      ),
     ),
     element("div.figures", supply.sizes.map((each) => sets(each, supply.gpus.free)), stranded(supply)),
   );
