@@ -44,7 +44,9 @@ def test_embedded_keys_are_not_left_on_disk(desk, endpoints, monkeypatch, in_mem
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     if not in_memory:
         scratch.mkdir()
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.delattr(os, "memfd_create", raising=False)
+    elif not hasattr(os, "memfd_create"):
+        pytest.skip("this build of Python has no memfd_create")
     certificate, key = embedded(alice.file), embedded(alice.key_file)
     desk.use(user={"client-certificate-data": certificate, "client-key-data": key})
     assert desk.by_fabricfit() == [call_at(token=None, certificate="alice")]
