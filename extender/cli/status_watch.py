@@ -9,6 +9,7 @@ from collections.abc import Set as AbstractSet
 from contextlib import aclosing
 
 from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.text import Text
 
 from extender.cli.options import plain
@@ -88,13 +89,13 @@ async def redraw(
 ) -> None:
     """Fills the terminal, as `watch` does."""
     logging.disable(logging.WARNING)  # The first line says when a watch is failing.
-    with Console(markup=False, emoji=False, highlight=False).screen() as screen:
+    console = Console(markup=False, emoji=False, highlight=False)
+    with Live(console=console, screen=True, auto_refresh=False) as screen:
         async with aclosing(_follow(api, scope)) as frames:
             async for snapshot, warning in frames:
-                live = Text(f"{time.strftime('%X')}  Press Ctrl-C to stop.", "dim")
-                screen.update(
-                    Group(plain(warning, "bold red") if warning else live, *draw(snapshot))
-                )
+                clock = Text(f"{time.strftime('%X')}  Press Ctrl-C to stop.", "dim")
+                first_line = plain(warning, "bold red") if warning else clock
+                screen.update(Group(first_line, *draw(snapshot)), refresh=True)
 
 
 async def report_changes(api: Api, scope: Scope, report: Callable[[Snapshot], None]) -> None:

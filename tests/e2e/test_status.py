@@ -2,8 +2,11 @@
 
 import json
 import os
+import select
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -186,6 +189,33 @@ def test_watching_prints_each_change_and_lists_only_once(lab):
     lab.delete_node("a")
     prints("0 nodes")
     assert proxy.count("GET") == lists
+
+
+def test_watching_in_a_terminal_redraws_in_place_and_warns_of_a_lost_api_server(lab):
+    lab.add_node("a")
+    proxy, (ours, theirs), seen = lab.proxy(), os.openpty(), bytearray()
+    command = [
+        PROGRAMS / "fabricfit",
+        "status",
+        "-w",
+        "--kubeconfig",
+        lab.write_kubeconfig(via=proxy),
+    ]
+    watching = subprocess.Popen(command, stdout=theirs, env={**os.environ, "TERM": "xterm"})
+    for undo in (watching.wait, watching.kill, partial(os.close, ours), partial(os.close, theirs)):
+        lab.cleanup.callback(undo)
+
+    def shows(words):
+        while select.select([ours], [], [], 0)[0]:
+            seen.extend(os.read(ours, 1 << 16))
+        return words in seen.rpartition(b"\x1b[H")[2]  # Since the cursor last went home.
+
+    wait_for(lambda: shows(b"8 of 8 free"), "the first frame")
+    proxy.hang_up()
+    proxy.cut_watches()
+    wait_for(lambda: shows(b"out of date") and not shows(b"Ctrl-C"), "the warning")
+    watching.send_signal(signal.SIGINT)
+    assert watching.wait(30) == 0
 
 
 def test_mistakes_end_in_one_line_with_the_remedy(lab):
