@@ -103,7 +103,7 @@ class NvidiaSettings(Section):
     """The IMEX channels that containers get, for NVLink between nodes."""
     extra: Extra = Extra()
 
-    ignored_xids: Numbers = (13, 31, 43, 45, 68, 94, 109)
+    ignored_xids: Numbers = (13, 31, 43, 45, 68, 94)
     """Xid errors that withhold a GPU only if the driver then asks for a reset."""
     xid_quiet_period: Seconds = 600.0
     """How long a GPU stays withheld after a critical Xid error that needs no reset."""

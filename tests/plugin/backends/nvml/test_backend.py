@@ -59,17 +59,18 @@ async def test_a_container_gets_its_own_gpus_only(bench, injection, visible, nod
 
 
 @pytest.mark.report(27)
-async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_does_not(bench):
+@pytest.mark.parametrize("bad", [48, 109])
+async def test_a_critical_xid_withholds_for_a_quiet_period_and_an_applications_does_not(bench, bad):
     nvml = bench.server(driver="nvidia").nvml
     backend = bench.nvml(xid_quiet_period="10m")
     await backend.discover()
-    for xid in (13, 31, 43, 45, 68, 94, 109):
+    for xid in (13, 31, 43, 45, 68, 94):
         nvml.raise_xid(A, xid)
-    nvml.raise_xid(B, 48)
-    reason = "critical Xid 48; it returns after 600 s without another"
+    nvml.raise_xid(B, bad)
+    reason = f"critical Xid {bad}; it returns after 600 s without another"
     assert (await backend.discover()).withheld == {uuid_of(B): reason}
     bench.now += 500
-    nvml.raise_xid(B, 48)
+    nvml.raise_xid(B, bad)
     await backend.discover()
     bench.now += 599
     assert list((await backend.discover()).withheld) == [uuid_of(B)]
