@@ -44,9 +44,10 @@ def render(
     namespace: str = "fabricfit",
     kubernetes: str = KUBERNETES,
     apis: Sequence[str] = (),
+    chart: Path = CHART,
 ) -> list[Json]:
     """`apis` are those that the cluster serves beyond Helm's own list."""
     flags = [f"--namespace={namespace}", f"--kube-version={kubernetes}"]
     flags += [f"--api-versions={api}" for api in apis]
-    text = helm("template", release, CHART, *flags, values=values)
+    text = helm("template", release, chart, *flags, values=values)
     return [document for document in yaml.safe_load_all(text) if document]

@@ -202,6 +202,19 @@ def test_a_setting_that_names_the_old_mount_still_has_it():
     assert mounts["/host/lib"] == "/usr/lib/x86_64-linux-gnu"
 
 
+def test_a_pool_that_mounts_its_own_npu_smi_gets_no_second_mount_there():
+    own = {
+        "extraVolumes": [{"name": "tools", "hostPath": {"path": "/opt/tools"}}],
+        "extraVolumeMounts": [{"name": "tools", "mountPath": "/usr/local/sbin"}],
+    }
+    pools = {"ascend": {"enabled": True}, "own": {"backend": "ascend", **own}}
+    objects = render({"plugins": pools})
+
+    assert mounts_of(plugin_of(objects, "ascend"))["/usr/local/sbin"] == "/usr/local/sbin"
+    mounts = plugin_of(objects, "own")["containers"][0]["volumeMounts"]
+    assert [each["name"] for each in mounts if each["mountPath"] == "/usr/local/sbin"] == ["tools"]
+
+
 def test_an_unknown_platform_is_refused_with_the_choices():
     with pytest.raises(HelmError, match=r"gpu-operator.*gke"):
         render({"platform": "eks"})

@@ -49,8 +49,10 @@ It gains `files`, which is its ConfigMap, and `mounts`, which lists the host's f
 
 {{- if eq $plugin.backend "ascend" -}}
   {{- $mounts = append $mounts (dict "name" "driver" "from" $host.ascendDriver "to" "/usr/local/Ascend/driver" "readOnly" true) -}}
-  {{- /* Often the only place of npu-smi. */ -}}
-  {{- $mounts = append $mounts (dict "name" "tools" "from" "/usr/local/sbin" "to" "/usr/local/sbin" "readOnly" true "create" true) -}}
+  {{- /* Often the only place of npu-smi. The pool may put its own there. */ -}}
+  {{- if not (toJson $plugin.extraVolumeMounts | contains "\"/usr/local/sbin") -}}
+    {{- $mounts = append $mounts (dict "name" "host-sbin" "from" "/usr/local/sbin" "to" "/usr/local/sbin" "readOnly" true "create" true) -}}
+  {{- end -}}
 {{- else if $plugin.runtime -}}
   {{- $nvidia := include "fabricfit.nvidia" $plugin | fromJson -}}
   {{- $_ := set $plugin.settings (replace "-" "_" $plugin.backend) $nvidia.settings -}}
@@ -71,7 +73,7 @@ It gains `files`, which is its ConfigMap, and `mounts`, which lists the host's f
 {{- $mounts := list (dict "name" "host-tree" "from" "/" "to" "/host/root" "readOnly" true "follow" true) -}}
 
 {{- /* Values that name a file in /host/lib may count on that mount without asking for it. */ -}}
-{{- $libraries := .hostPaths.nvidiaLibraries | default (ternary "/usr/lib/x86_64-linux-gnu" "" (toJson (list $given .extraEnv) | contains "/host/lib")) -}}
+{{- $libraries := .hostPaths.nvidiaLibraries | default (ternary "/usr/lib/x86_64-linux-gnu" "" (toJson (list $given .extraEnv .extraVolumeMounts) | contains "/host/lib")) -}}
 {{- if $libraries -}}
   {{- /* Off the library path, so that nothing else of the host's is loaded. */ -}}
   {{- $mounts = append $mounts (dict "name" "libraries" "from" $libraries "to" "/host/lib" "readOnly" true) -}}

@@ -5,6 +5,12 @@
 {{- end }}
 {{- $name := include "fabricfit.name" . }}
 {{- $plugin := include "fabricfit.plugin" (list . $values.plugin) | fromJson }}
+{{- /* With a wrong kubeletRootDir its pod must still start, to name the right one. */}}
+{{- range $plugin.mounts }}
+{{- if eq .name "pod-resources" }}
+{{- $_ := set . "create" true }}
+{{- end }}
+{{- end }}
 {{- $composable := dig "nvml" "composable" false $plugin.settings }}
 {{ include "fabricfit.account" (list . "doctor") }}
 automountServiceAccountToken: {{ $composable }}
