@@ -1,5 +1,7 @@
 """`helm install` on the real API server, and the installed pods' own commands."""
 
+import shutil
+
 import httpx
 import pytest
 import yaml
@@ -8,6 +10,7 @@ from deploy.chart import CHART, ROOT, render
 from extender.lab import ApiError
 from tests.deploy.hgx_pool import HgxPool
 from tests.deploy.manual import example
+from tests.doubles.hgx import HgxDouble
 
 EVERYTHING = {
     "plugins": {
@@ -45,6 +48,36 @@ def test_the_first_commands_of_the_manual_install_a_scheduler_that_places_pods(r
     assert "fabricfit" in httpx.get(extender.url).text
     for verb in ("filter", "prioritize", "bind", "preempt"):
         assert httpx.post(f"{extender.url}/{verb}", json={}).status_code in (404, 405)
+
+
+def test_the_manual_takes_a_host_with_its_own_driver_from_the_doctor_to_a_running_pod(
+    release, monkeypatch
+):
+    lab = release.lab
+    (lab.folder / "deploy").symlink_to(ROOT / "deploy")
+    hgx = HgxDouble(lab.folder / "hgx", driver="nvidia")
+    monkeypatch.setenv("NVML_DOUBLE", str(hgx.nvml.folder))
+    (hgx.host.folder / "usr/lib64").mkdir(parents=True)
+    shutil.copy(hgx.nvml.library, hgx.host.folder / "usr/lib64")
+    hgx.host.write("/etc/containerd/config.toml", 'default_runtime_name = "nvidia"')
+    lab.start_kubelet("hgx-1")
+    host = release.host_paths("hgx-1") | {"/": hgx.host.folder}
+    values = yaml.safe_load(example("install.md", "runtime: container"))
+    kernel = {name: hgx.host.settings()[name] for name in ("sys_root", "dev_root", "proc_root")}
+    values["plugins"]["nvml"]["settings"] = {"nvml": kernel}
+    values["plugins"]["fabric-manager"]["enabled"] = False
+    release.install(values)
+
+    release.shell(example("install.md", "doctor.nodes="), NODE="hgx-1", POOL="nvml")
+    doctor = release.pod("jobs", host=host).run("doctor")
+    assert "The plugin can serve this node." in doctor.stdout, doctor.stdout + doctor.stderr
+
+    release.start_plugin("hgx-1", host)
+    release.start_scheduler()
+    lab.api.create(yaml.safe_load(example("install.md", "name: canary")))
+    lab.wait_running("canary")
+    visible = lab.container("canary").env["NVIDIA_VISIBLE_DEVICES"].split(",")
+    assert len(visible) == 2 and set(visible) == set(lab.assignment("canary")["devices"])
 
 
 @pytest.mark.parametrize(("behind", "warned"), [(-1, True), (1, False), (2, True)])

@@ -44,7 +44,8 @@ def test_one_node_is_handed_over_and_back_while_its_pods_and_the_rest_run_on(rel
     release.shell(example("install.md", '"$NODE" fabricfit.io/plugin='), NODE="hgx-1", POOL="file")
     assert nodes_of_the_plugin(release) == ["hgx-1"]
     plugin = release.start_plugin("hgx-1")
-    lab.api.create(yaml.safe_load(example("install.md", "name: canary")))
+    for_kata = example("install.md", "name: canary").replace("nvidia.com/gpu", "nvidia.com/pgpu")
+    lab.api.create(yaml.safe_load(for_kata))
     lab.wait_running("canary")
     assert lab.devices("canary") == sorted(lab.assignment("canary")["devices"])
     stray = run(lab, "stray", 2, "hgx-1", scheduler=STOCK_SCHEDULER)
