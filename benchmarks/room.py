@@ -15,19 +15,21 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from extender.core.room.outlook import first_to_drain
+from extender.scheduler.room.budgets import PodDisruptionBudgets
+from extender.scheduler.room.preempting import Preemptor
+from extender.scheduler.room.searching import Search
+from extender.scheduler.room.state import Room
+from extender.simulate.room_makers import Terms
+
 from extender.cli.defrag.cluster import Cluster
 from extender.cli.defrag.planning import Planner, Request
-from extender.core.room.outlook import first_to_drain
 from extender.kube.snapshot import Scope
 from extender.lab import h100, manifests
 from extender.records.assignment import Assignment
 from extender.records.boards import board_topology
 from extender.records.pods import read_pod
 from extender.scheduler.context import Context
-from extender.scheduler.room.budgets import PodDisruptionBudgets
-from extender.scheduler.room.preempting import Preemptor
-from extender.scheduler.room.searching import Search
-from extender.scheduler.room.state import Room
 from extender.scheduler.verbs.filter import filter_nodes
 from extender.serve.settings import ServeSettings
 from extender.simulate import shape
@@ -35,7 +37,6 @@ from extender.simulate.formats import read_trace
 from extender.simulate.peers import POLICIES
 from extender.simulate.replay import Replay
 from extender.simulate.room import Way, interventions
-from extender.simulate.room_makers import Terms
 from extender.simulate.score import score
 
 HALVES = [["0"], ["0", "1"], ["01"], ["01", "2"], ["0", "1", "2"]]

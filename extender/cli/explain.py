@@ -18,15 +18,15 @@ from extender.cli.options import (
     show,
     with_api,
 )
-from extender.cli.scope import DomainLabel, Managed, SchedulerNames, parse_scope
+from extender.cli.scope import DomainLabel, InferGangs, Managed, SchedulerNames, parse_scope
 from extender.core.explanation.pods import Circumstances, Explanation, explain_other, explain_pod
+from extender.core.fit import node_objection
 from extender.core.pod import Pod
 from extender.kube.api import Api
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError
 from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.base import Json, read_time
-from extender.records.eligibility import Eligibility
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import read_pod
 from extender.runtime.settings import split_names
@@ -49,9 +49,11 @@ def explain(
     node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
     scheduler_names: SchedulerNames = _SCHEDULER,
+    infer_gangs: InferGangs = "",
 ) -> None:
     """Say why a pod, a workload or a gang waits, what is in its way and what would let it run."""
-    scope, credentials = parse_scope(node_selector, domain_label), Credentials(kubeconfig, context)
+    scope = parse_scope(node_selector, domain_label, infer_gangs)
+    credentials = Credentials(kubeconfig, context)
     candidates = readings(subject, namespace, credentials.namespace())
 
     async def answer(api: Api) -> None:
@@ -106,14 +108,13 @@ def _rank(pod: Pod) -> tuple[int, int]:
 
 def explain_object(snapshot: Snapshot, obj: Json, schedulers: list[str], now: float) -> Explanation:
     ledger, metadata, spec = snapshot.ledger, obj["metadata"], obj["spec"]
-    pod = ledger.pods.get(metadata["uid"]) or read_pod(obj, snapshot.resources)
+    pod = ledger.pods.get(metadata["uid"]) or snapshot.read_pod(obj)
     if pod is None:
         return explain_other(f"{metadata['namespace']}/{metadata['name']}", snapshot.resources)
-    rules = Eligibility(spec)
     objections = {
         name: objection
         for name, node in ledger.nodes.items()
-        if (objection := rules.objection(node, snapshot.labels[name]))
+        if (objection := node_objection(ledger, pod, node))
     }
     # Only the extender writes assignments, so a pod that has one vouches for its scheduler.
     seen = sorted({each.scheduler for each in ledger.pods.values() if each.devices})

@@ -6,6 +6,7 @@ import typer
 
 from extender.core.selector import Selector
 from extender.kube.snapshot import Scope
+from extender.records.gangs import read_gang_by_list
 from extender.records.nodes import DOMAIN_LABEL
 from extender.runtime.errors import UserError
 
@@ -35,6 +36,14 @@ SchedulerNames = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+InferGangs = Annotated[
+    str,
+    typer.Option(
+        envvar="FABRICFIT_GANGS__INFER",
+        help="The kinds of workload that are gangs with no annotation, as in gangs.infer.",
+        rich_help_panel=_PANEL,
+    ),
+]
 
 
 def parse_selector(flag: str, text: str) -> Selector:
@@ -44,5 +53,11 @@ def parse_selector(flag: str, text: str) -> Selector:
         raise UserError(f"{flag}: {error}") from error
 
 
-def parse_scope(node_selector: str, domain_label: str = DOMAIN_LABEL) -> Scope:
-    return Scope(parse_selector("--node-selector", node_selector), domain_label)
+def parse_scope(
+    node_selector: str, domain_label: str = DOMAIN_LABEL, infer_gangs: str = ""
+) -> Scope:
+    try:
+        infer = read_gang_by_list(infer_gangs)
+    except ValueError as error:
+        raise UserError(f"--infer-gangs: {error}") from error
+    return Scope(parse_selector("--node-selector", node_selector), domain_label, infer)

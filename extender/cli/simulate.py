@@ -34,8 +34,7 @@ from extender.simulate.peers import DEFAULT_POLICY, POLICIES
 from extender.simulate.placements import write_placements
 from extender.simulate.replay import Replay
 from extender.simulate.report import render
-from extender.simulate.room import Way, interventions
-from extender.simulate.room_makers import Terms
+from extender.simulate.room import Room, Terms, Way
 from extender.simulate.score import score
 from extender.simulate.shape import Machine
 from extender.simulate.trace import Trace
@@ -179,8 +178,7 @@ class _Trial(NamedTuple):
         return "+".join([self.policy, *self.ways])
 
     def replay(self, machines: list[Machine], trace: Trace, tally: Counter[str]) -> Replay:
-        makers = interventions(self.ways, trace, self.terms, tally)
-        return Replay(machines, POLICIES[self.policy](trace), makers)
+        return Replay(machines, POLICIES[self.policy](trace), Room(self.ways, self.terms, tally))
 
 
 def _policies(given: list[str]) -> list[str]:
@@ -214,7 +212,6 @@ def _fitted(trace: Trace, room: Counter[int], namespace: str | None, *, round_up
         advice = "--round-up gives a pod that no set fits the next larger size of set."
         trace = replace(trace.fitting(room), notes=(*trace.notes, advice))
     trace = trace.within(room)
-    trace = trace.without(lambda task: "on several nodes" if task.pods > 1 else None)
     if not trace.tasks:
         reasons = "; ".join(f"{why}: {amount}" for why, amount in trace.left_out.largest_first())
         problem = f"{trace.name} has no job to replay ({reasons or 'no rows under the header'})."

@@ -21,7 +21,7 @@ from extender.cli.options import (
     show,
     with_api,
 )
-from extender.cli.scope import DomainLabel, Managed, parse_scope, parse_selector
+from extender.cli.scope import DomainLabel, InferGangs, Managed, parse_scope, parse_selector
 from extender.cli.status_text import fleet_text, nodes_text
 from extender.cli.status_watch import redraw, report_changes
 from extender.core.ledger import Ledger
@@ -59,9 +59,11 @@ def status(
     context: Context = None,
     node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
+    infer_gangs: InferGangs = "",
 ) -> None:
     """Draw the fleet: what is free, who has what, and who waits."""
-    scope, labels = parse_scope(node_selector, domain_label), parse_selector("-l", selector)
+    scope = parse_scope(node_selector, domain_label, infer_gangs)
+    labels = parse_selector("-l", selector)
     credentials = Credentials(kubeconfig, context)
     names = [name.removeprefix("node/") for name in nodes or ()]
     if limit is None and output is Format.TEXT:
@@ -122,7 +124,7 @@ class _View:
 
 
 def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:
-    known = {name: snapshot.labels[name] for name in snapshot.ledger.nodes}
+    known = {name: node.labels for name, node in snapshot.ledger.nodes.items()}
     for name in names:
         if name not in known:
             hint = clipped(suggestion(name, sorted(known)), 200) if known else "there are none"

@@ -24,8 +24,8 @@ _STALE = 2 * _PERIOD
 
 
 class _Nodes:
-    def __init__(self, snapshot: Snapshot, scope: Scope) -> None:
-        self._snapshot, self._scope = snapshot, scope
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
 
     def key(self, obj: Json) -> str:
         return str(obj["metadata"]["name"])
@@ -34,7 +34,7 @@ class _Nodes:
         return set(self._snapshot.ledger.nodes)
 
     def put(self, obj: Json) -> None:
-        self._snapshot.add_node(obj, self._scope)
+        self._snapshot.add_node(obj)
 
     def drop(self, key: str) -> None:
         self._snapshot.ledger.forget_node(key)
@@ -64,9 +64,9 @@ async def _follow(api: Api, scope: Scope) -> AsyncGenerator[tuple[Snapshot, str 
     """Yields the cluster once a second, with a warning while it is out of date."""
     for path in (NODES, PODS):  # A watcher would retry a wrong address or missing rights for ever.
         await api.call("GET", path, limit="1")
-    snapshot, unfinished = Snapshot(), {"fieldSelector": UNFINISHED}
+    snapshot, unfinished = Snapshot(scope), {"fieldSelector": UNFINISHED}
     watchers = [
-        Watcher(api, NODES, _Nodes(snapshot, scope), time.time, period=_PERIOD),
+        Watcher(api, NODES, _Nodes(snapshot), time.time, period=_PERIOD),
         Watcher(api, PODS, _Pods(snapshot), time.time, params=unfinished, period=_PERIOD),
     ]
     tasks = []
@@ -75,6 +75,7 @@ async def _follow(api: Api, scope: Scope) -> AsyncGenerator[tuple[Snapshot, str 
             tasks.append(asyncio.create_task(watcher.run()))
             await watcher.synced.wait()
         while True:
+            snapshot.ledger.take_changed_groups()
             age = max(watcher.age for watcher in watchers)
             warning = f"No word from the API server for {age:.0f} s; this is out of date."
             yield snapshot, warning if age > _STALE else None

@@ -1,15 +1,19 @@
 """The nodes that passed kube-scheduler's own filters for a pod.
 
-Thousands of waiting pods may each have been offered thousands of nodes, so an offer is a byte
-per node against a roster that they share.
+Thousands of waiting pods may each have thousands of feasible nodes, so each set is a byte per node
+against a shared index, and equal sets are one object.
 """
 
 from collections.abc import Collection, Iterator
 from itertools import compress
+from weakref import WeakValueDictionary
+
+_FEW = 8  # So few names take less room as a plain set.
+_SLACK = 1024
 
 
 class FeasibleNodes(Collection[str]):
-    __slots__ = ("_flags", "_positions", "_size")
+    __slots__ = ("__weakref__", "_flags", "_positions", "_size")
 
     def __init__(self, positions: dict[str, int], flags: bytes) -> None:
         self._positions = positions
@@ -28,23 +32,21 @@ class FeasibleNodes(Collection[str]):
 
 
 class NodeIndex:
-    """Makes offers. The same nodes twice running give the same object, which suits a memo."""
-
-    _SLACK = 1024
-
     def __init__(self) -> None:
         self._positions: dict[str, int] = {}
-        self._last = FeasibleNodes(self._positions, b"")
-        self._last_names: set[str] = set()
+        self._made: WeakValueDictionary[bytes, FeasibleNodes] = WeakValueDictionary()
+        self._last: tuple[set[str], Collection[str]] = set(), ()
 
-    def offer(self, names: set[str], fleet_size: int) -> FeasibleNodes:
-        if names == self._last_names:
-            return self._last
-        if len(self._positions) > 2 * fleet_size + self._SLACK:
-            self._positions = {}  # Mostly nodes that have left. Older offers keep the old roster.
+    def compact(self, names: set[str], fleet_size: int) -> Collection[str]:
+        if len(names) <= _FEW:
+            return tuple(sorted(names))
+        if names == self._last[0]:
+            return self._last[1]
+        if len(self._positions) > 2 * fleet_size + _SLACK:  # Most of its nodes have left.
+            self._positions, self._made = {}, WeakValueDictionary()
         positions = self._positions
         for name in sorted(names - positions.keys()):
             positions[name] = len(positions)
         flags = bytes(map(names.__contains__, positions))
-        self._last, self._last_names = FeasibleNodes(positions, flags), names
-        return self._last
+        self._last = names, self._made.setdefault(flags, FeasibleNodes(positions, flags))
+        return self._last[1]

@@ -2,14 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from extender.core.board import Board
+from extender.core.constraints import CORDON, Amounts, Taint
 from extender.core.holds import HoldOrRestriction
 from extender.core.layout import Layout, Partition
-from extender.core.pod import Taint
 
 NO_TOPOLOGY = "the node has no fabricfit.io/topology; run the fabricfit plugin on it"
 """The one fault that is usually harmless: every node without GPUs has it."""
+
+
+class PastMove(NamedTuple):
+    """A pod that defragmentation moved off this node, and where its replacement was to land."""
+
+    owner: str
+    at: float
+    node: str
+    devices: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +40,13 @@ class Node:
     domain: str | None = None
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    allocatable: Amounts | None = None  # None until the kubelet has reported it.
+    moves: tuple[PastMove, ...] | str = ()  # Or why their record cannot be read.
+
+    @property
+    def all_taints(self) -> tuple[Taint, ...]:
+        return (CORDON, *self.taints) if self.cordoned else self.taints
 
     def offered_partitions(self) -> list[Partition]:
         """The partitions that a new pod may get."""

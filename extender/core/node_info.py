@@ -15,6 +15,10 @@ _UNREPORTED = Refusal(
     Cause.BLOCKED,
     "a GPU pod here has no assignment; waiting for the node's plugin to report its devices",
 )
+# From Kubernetes 1.36 the scheduler serves such a node through DRA, which knows nothing of sets.
+_NOT_ALLOCATABLE = Refusal(
+    Cause.BLOCKED, "the kubelet offers none of the node's GPUs; check that its plugin is running"
+)
 
 
 class NodeInfo:
@@ -101,6 +105,10 @@ class NodeInfo:
         for reason in (self.node.blocked, *(each.blocked for each in self.restrictions)):
             if reason:
                 return Refusal(Cause.BLOCKED, f"the node takes no new GPU pods: {reason}")
+        allocatable, layout = self.node.allocatable, self.layout
+        usable = layout.board.everything & ~self.withheld
+        if allocatable and usable and allocatable.get(layout.resource) == 0:
+            return _NOT_ALLOCATABLE
         for uid, allocation in self.allocations.items():
             known = (
                 uid in self.node.reported_allocations

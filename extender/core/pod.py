@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from extender.core.constraints import UNCONSTRAINED, PodConstraints
 from extender.core.demand import Demand
 from extender.core.membership import Gang
 
@@ -16,25 +17,6 @@ class Workload(NamedTuple):
     kind: str = ""  # The controller's kind.
     duration: float | None = None  # Seconds, as declared by the user.
     limit: float | None = None  # activeDeadlineSeconds.
-
-
-class Taint(NamedTuple):
-    key: str
-    value: str
-    effect: str
-
-
-class Toleration(NamedTuple):
-    key: str
-    value: str | None  # None tolerates any value.
-    effect: str
-
-    def covers(self, taint: Taint) -> bool:
-        return (
-            self.key in ("", taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in ("", taint.effect)
-        )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -50,6 +32,7 @@ class Pod:
     created: float = 0.0
     labels: Mapping[str, str] = field(default_factory=dict)
     owner: str | None = None  # The controller's UID.
+    owner_name: str = ""
     gang: Gang | None = None
     movable: bool = False
     advice: str | None = None  # What is wrong with an optional annotation that we ignore.
@@ -58,16 +41,23 @@ class Pod:
     priority: int = 0
     may_preempt: bool = True
     has_preferences: bool = False
-    tolerations: tuple[Toleration, ...] = ()
-    node_rules: bytes | None = None  # Equal for equal selectors; None if other pods have a say.
+    constraints: PodConstraints = UNCONSTRAINED
+    volume_claims: tuple[str, ...] = ()
+    pinned: bool = False  # Kueue has chosen its node.
     gated: bool = False
     unschedulable: str | None = None  # The scheduler's latest complaint.
+    lacks_gpus: bool = False  # That complaint is about GPUs, in the scheduler's words or in ours.
+    scheduler_error: bool = False  # It is an error, which says nothing of whether the pod fits.
     nominated: str | None = None
+    touched: str | None = None  # The stamp of the latest change that an extender made to it.
+    served_by_dra: bool = False  # The scheduler has turned its request into a ResourceClaim.
 
     node: str | None = None
     devices: tuple[str, ...] | None = None  # From an assignment that is the pod's own.
     bound_at: float | None = None
     started: bool = False  # Some container has run.
+    running: bool = False  # Its phase.
+    ready: bool = False
     terminating: bool = False
     finished: bool = False
     succeeded: bool = False
@@ -91,5 +81,7 @@ class Pod:
     def queue_order(self) -> tuple[int, float, str]:
         return -self.priority, self.created, self.name
 
-    def tolerates(self, taint: Taint) -> bool:
-        return any(toleration.covers(taint) for toleration in self.tolerations)
+    @property
+    def may_wait_to_bind(self) -> bool:
+        """Whether kube-scheduler may provision something for it between filter and bind."""
+        return bool(self.volume_claims) or self.constraints.has_resource_claims

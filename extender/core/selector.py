@@ -16,8 +16,8 @@ class Requirement(NamedTuple):
     operator: str  # As in matchExpressions.
     values: frozenset[str] = frozenset()
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        value = labels.get(self.key)
+    def accepts(self, value: str | None) -> bool:
+        """`value` is that of the label, or None where it is absent."""
         match self.operator:
             case "In" | "NotIn":
                 return (value in self.values) == (self.operator == "In")
@@ -52,7 +52,7 @@ class Selector:
         return cls(tuple(requirements))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(requirement.matches(labels) for requirement in self.requirements)
+        return all(each.accepts(labels.get(each.key)) for each in self.requirements)
 
 
 def _requirement(term: str) -> Requirement:

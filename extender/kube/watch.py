@@ -68,7 +68,8 @@ class Watcher:
                     self._version = await self._list()
                 await self._watch(self._version)
             except ApiError as error:
-                if error.status == 410 or "Too large resource version" in error.message:
+                # One that may list but not watch is kept up by listing.
+                if error.status in (403, 410) or "Too large resource version" in error.message:
                     self._version = None
                 log.warning("watch of %s interrupted: %s", self._path, error)
             # A watch that ends at once, with or without an error, must not become a storm.

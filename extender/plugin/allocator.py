@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from extender.core.board import Board
-from extender.core.holds import Hold, hold_owners
+from extender.core.holds import Hold
 from extender.core.layout import Layout
 from extender.plugin.bypass import UNKNOWN
 from extender.plugin.identity import ContainerRequest
@@ -102,15 +103,11 @@ class Allocator:
         return (*sorted(request.reused), *others)[: request.size]
 
     def _closed_to(self, allocation: PodAllocation | None) -> Ids:
+        """Nobody backfills here, since only the extender knows when a pod was to start."""
+        pod = allocation.pod if allocation else None
         others = (other.devices for other in self.allocations if other is not allocation)
-        kept = (hold.devices for hold in self.holds if not _may_use(allocation, hold))
+        kept = (hold.devices for hold in self.holds if not (pod and hold.is_open_to(pod, inf)))
         return NOTHING.union(self.withheld, *others, *kept)
 
     def _all_but(self, devices: Ids) -> int:
         return self.layout.board.everything & ~self.layout.mask(devices)
-
-
-def _may_use(allocation: PodAllocation | None, hold: Hold) -> bool:
-    return allocation is not None and (
-        hold.key in hold_owners(allocation.pod) or hold.yields_to(allocation.pod)
-    )

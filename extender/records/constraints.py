@@ -1,138 +1,77 @@
-"""What a pod needs of a node apart from devices, read from the whole Pod object.
+"""Reads what a pod asks of a node apart from GPUs. It sees every pod, so it parses few."""
 
-This only narrows plans down. kube-scheduler's own filters still decide where a pod may run.
-"""
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+import orjson
 
-from extender.core.node import Node
-from extender.core.pod import Pod, Taint, Toleration
-from extender.core.selector import Selector
+from extender.core.constraints import (
+    Amounts,
+    HostPort,
+    NodeRules,
+    NodeTerm,
+    PodConstraints,
+    PodTerm,
+    Spread,
+    Toleration,
+)
+from extender.core.selector import Requirement, Selector
 from extender.core.units import parse_quantity
 from extender.records.base import Json
-from extender.records.pods import read_tolerations
 
-Amounts = dict[str, int]
-"""Thousandths of each resource."""
-
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _BOUNDLESS = 10**30
-_CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-_HOSTNAME = "kubernetes.io/hostname"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
-class Term(NamedTuple):
-    """One way for a node to qualify."""
-
-    labels: Selector
-    fields: Selector
-
-    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        return self.labels.matches(labels) and self.fields.matches({"metadata.name": name})
-
-
-class Spread(NamedTuple):
-    """A topology spread constraint that the scheduler enforces."""
-
-    pods: Selector
-    skew: int
-    over_hosts: bool
-
-
-@dataclass(frozen=True, slots=True)
-class PodConstraints:
-    uid: str
-    namespace: str
-    labels: Mapping[str, str]
-    requests: Amounts
-    terms: tuple[Term, ...]  # A node must match one of these, if there are any.
-    tolerations: tuple[Toleration, ...]
-    seeks: tuple[Selector, ...]  # Pods that it must be near.
-    shuns: tuple[Selector, ...]  # Pods that it must be apart from.
-    spreads: tuple[Spread, ...]
-    ports: frozenset[tuple[str, int]]  # On the host, with their protocols.
-    volume_claims: frozenset[str]
-    grace: float
-    reaches_beyond_node: bool  # Whether its fit depends on more than a node and the pods on it.
-
-    def excludes(self, other: "PodConstraints") -> bool:
-        """Whether anti-affinity or a host port keeps the two apart."""
-        return (
-            any(selector.matches(other.labels) for selector in self.shuns)
-            or any(selector.matches(self.labels) for selector in other.shuns)
-            or bool(self.ports & other.ports)
-        )
-
-    def clashes_with(self, other: "PodConstraints") -> bool:
-        """Whether the two may be unable to share a node, however large it is."""
-        return (
-            self.excludes(other)
-            or any(spread.pods.matches(other.labels) for spread in self.spreads)
-            or any(spread.pods.matches(self.labels) for spread in other.spreads)
-        )
+_SPEC_KEYS = (
+    "nodeSelector",
+    "affinity",
+    "tolerations",
+    "topologySpreadConstraints",
+    "resources",
+    "overhead",
+    "terminationGracePeriodSeconds",
+)
 
 
 def read_constraints(obj: Json) -> PodConstraints:
-    metadata, spec = obj["metadata"], obj["spec"]
-    affinity = spec.get("affinity") or {}
-    spreading = [
-        each
-        for each in spec.get("topologySpreadConstraints") or ()
-        if each.get("whenUnsatisfiable") == "DoNotSchedule"
-    ]
-    containers = [*(spec.get("initContainers") or ()), *spec["containers"]]
-    ports = (port for each in containers for port in each.get("ports") or ())
-    claims = (volume.get("persistentVolumeClaim") for volume in spec.get("volumes") or ())
-    seeking, shunning = _required(affinity, "podAffinity"), _required(affinity, "podAntiAffinity")
-    wide = any(term.get("topologyKey") != _HOSTNAME for term in shunning + spreading)
-    return PodConstraints(
-        uid=metadata["uid"],
-        namespace=metadata["namespace"],
-        labels=metadata.get("labels") or {},
-        requests=read_requests(spec),
-        terms=_node_terms(spec.get("nodeSelector") or {}, affinity.get("nodeAffinity") or {}),
-        tolerations=read_tolerations(spec),
-        seeks=_pod_selectors(seeking),
-        shuns=_pod_selectors(shunning),
-        spreads=tuple(
-            Spread(pods, rule["maxSkew"], rule["topologyKey"] == _HOSTNAME)
-            for rule in spreading
-            for pods in _pod_selectors([rule])
-        ),
-        ports=frozenset(
-            (port.get("protocol", "TCP"), port["hostPort"])
-            for port in ports
-            if port.get("hostPort")
-        ),
-        volume_claims=frozenset(claim["claimName"] for claim in claims if claim),
-        grace=spec.get("terminationGracePeriodSeconds", 30),
-        reaches_beyond_node=bool(wide or seeking or spec.get("resourceClaims")),
+    """Pods that ask alike get the same object."""
+    metadata, spec, status = (
+        obj.get("metadata") or {},
+        obj.get("spec") or {},
+        obj.get("status") or {},
+    )
+    gist = {key: spec[key] for key in _SPEC_KEYS if key in spec}
+    gist["claims"] = bool(spec.get("resourceClaims"))
+    for kind, statuses in (
+        ("initContainers", "initContainerStatuses"),
+        ("containers", "containerStatuses"),
+    ):
+        gist[kind] = [_container(each, status, statuses) for each in spec.get(kind) or ()]
+    if "affinity" in gist or "topologySpreadConstraints" in gist:
+        labels, spreads = metadata.get("labels") or {}, gist.get("topologySpreadConstraints") or ()
+        keys = [key for spread in spreads for key in spread.get("matchLabelKeys") or ()]
+        gist["labels"] = {key: labels[key] for key in keys if key in labels}
+        gist["namespace"] = metadata.get("namespace") or "default"
+    return _parse(orjson.dumps(gist))
+
+
+def read_volume_claims(obj: Json) -> tuple[str, ...]:
+    return tuple(
+        claim["claimName"] if claim else f"{obj['metadata']['name']}-{volume['name']}"
+        for volume in (obj.get("spec") or {}).get("volumes") or ()
+        if (claim := volume.get("persistentVolumeClaim")) or "ephemeral" in volume
     )
 
 
 def read_amounts(quantities: Mapping[str, object] | None) -> Amounts:
-    return {name: _thousandths(value) for name, value in (quantities or {}).items()}
+    return {name: _thousandths(str(value)) for name, value in (quantities or {}).items()}
 
 
-def read_requests(spec: Json) -> Amounts:
-    """What the scheduler counts for a pod: the most that it needs at any stage, plus overhead."""
-    running: Amounts = {}
-    peak: Amounts = {}
-    for container in spec.get("initContainers") or ():
-        stage = total([running, _own_requests(container)])
-        if container.get("restartPolicy") == "Always":
-            running = stage
-        peak = _larger(peak, stage)
-    running = total([running, *map(_own_requests, spec["containers"])])
-    needed = _larger(peak, running) | _own_requests(spec)
-    return total([needed, read_amounts(spec.get("overhead")), read_amounts({"pods": 1})])
-
-
-def read_terms(node_selector: Json) -> tuple[Term, ...]:
+def read_node_terms(node_selector: Json | None) -> tuple[NodeTerm, ...] | None:
+    if not node_selector:
+        return None
     return tuple(
-        Term(
+        NodeTerm(
             Selector.from_object(term),
             Selector.from_object({"matchExpressions": term.get("matchFields")}),
         )
@@ -142,56 +81,126 @@ def read_terms(node_selector: Json) -> tuple[Term, ...]:
     )
 
 
-def total(amounts: Iterable[Amounts]) -> Amounts:
-    sums: Amounts = {}
+def _container(container: Json, status: Json, statuses: str) -> list[Any]:
+    """During an in-place resize the scheduler counts the largest of three amounts."""
+    stated = [(container.get("resources") or {}).get("requests")]
+    for each in status.get(statuses) or ():
+        if each.get("name") == container.get("name") and each.get("resources"):
+            actual = [each.get("allocatedResources"), each["resources"].get("requests")]
+            if actual != stated * 2:
+                stated = actual if _resize_is_infeasible(status) else stated + actual
+    ports = [port for port in container.get("ports") or () if port.get("hostPort")]
+    return [stated, container.get("restartPolicy") == "Always", ports]
+
+
+def _resize_is_infeasible(status: Json) -> bool:
+    return any(
+        (each.get("type"), each.get("reason")) == ("PodResizePending", "Infeasible")
+        for each in status.get("conditions") or ()
+    )
+
+
+@lru_cache(maxsize=4096)
+def _parse(text: bytes) -> PodConstraints:
+    gist = orjson.loads(text)
+    affinity = gist.get("affinity") or {}
+
+    def required(kind: str) -> Any:
+        return (affinity.get(kind) or {}).get(_REQUIRED)
+
+    def pod_terms(kind: str) -> tuple[PodTerm, ...]:
+        return tuple(_pod_term(term, gist["namespace"]) for term in required(kind) or ())
+
+    running = [each for each in gist["initContainers"] if each[1]] + gist["containers"]
+    return PodConstraints(
+        requests=_requests(gist),
+        node_rules=NodeRules(
+            Selector.from_object({"matchLabels": gist.get("nodeSelector")}),
+            read_node_terms(required("nodeAffinity")),
+            tuple(map(_toleration, gist.get("tolerations") or ())),
+        ),
+        affinity=pod_terms("podAffinity"),
+        anti_affinity=pod_terms("podAntiAffinity"),
+        spreads=tuple(
+            _spread(each, gist["namespace"], gist["labels"])
+            for each in gist.get("topologySpreadConstraints") or ()
+            if each.get("whenUnsatisfiable") == "DoNotSchedule"
+        ),
+        ports=tuple(_host_port(port) for _, _, ports in running for port in ports),
+        has_resource_claims=gist["claims"],
+        grace=float(gist.get("terminationGracePeriodSeconds", 30)),
+    )
+
+
+def _requests(gist: Json) -> Amounts:
+    """What the scheduler counts for a pod: the most that it needs at any stage, plus overhead."""
+    running: Amounts = {}
+    peak: Amounts = {}
+    for stated, is_sidecar, _ in gist["initContainers"]:
+        stage = _total([running, _largest(map(read_amounts, stated))])
+        running = stage if is_sidecar else running
+        peak = _largest([peak, stage])
+    apps = (_largest(map(read_amounts, stated)) for stated, _, _ in gist["containers"])
+    needed = {
+        **_largest([peak, _total([running, *apps])]),
+        **read_amounts((gist.get("resources") or {}).get("requests")),
+    }
+    return _total([needed, read_amounts(gist.get("overhead")), {"pods": 1000}])
+
+
+def _total(amounts: Iterable[Amounts]) -> Amounts:
+    sums: dict[str, int] = {}
     for each in amounts:
-        for name, amount in each.items():
-            sums[name] = sums.get(name, 0) + amount
+        sums.update((name, sums.get(name, 0) + amount) for name, amount in each.items())
     return sums
 
 
-def barrier(node: Node, tolerations: Collection[Toleration]) -> str | None:
-    """The cordon or taint that keeps off a pod with these tolerations, in words."""
-    for taint in (_CORDON, *node.taints) if node.cordoned else node.taints:
-        if taint.effect != "PreferNoSchedule" and not any(t.covers(taint) for t in tolerations):
-            untolerated = f"the pod does not tolerate the taint {taint.key}"
-            return "cordoned" if taint is _CORDON else untolerated
-    return None
+def _largest(amounts: Iterable[Amounts]) -> Amounts:
+    most: dict[str, int] = {}
+    for each in amounts:
+        most.update((name, max(most.get(name, 0), amount)) for name, amount in each.items())
+    return most
 
 
-def welcomes(node: Node, pod: Pod | PodConstraints) -> bool:
-    return barrier(node, pod.tolerations) is None
-
-
-def _thousandths(quantity: object) -> int:
+@lru_cache(maxsize=4096)
+def _thousandths(quantity: str) -> int:
     try:
         return int(parse_quantity(quantity) * 1000)
     except ValueError:  # The API server accepted it, so it is one like 1e300, too large to read.
         return _BOUNDLESS
 
 
-def _own_requests(holder: Json) -> Amounts:
-    return read_amounts((holder.get("resources") or {}).get("requests"))
+def _toleration(each: Json) -> Toleration:
+    key, value, effect = (str(each.get(name, "")) for name in ("key", "value", "effect"))
+    return Toleration(key, value, effect, str(each.get("operator") or "Equal"))
 
 
-def _larger(one: Amounts, other: Amounts) -> Amounts:
-    return {name: max(one.get(name, 0), other.get(name, 0)) for name in {**one, **other}}
+def _host_port(port: Json) -> HostPort:
+    address = str(port.get("hostIP", "")).removeprefix("0.0.0.0")
+    return HostPort(str(port.get("protocol", "TCP")), int(port["hostPort"]), address)
 
 
-def _node_terms(labels: Mapping[str, str], affinity: Json) -> tuple[Term, ...]:
-    shared = Selector.from_object({"matchLabels": labels})
-    if terms := read_terms(affinity.get(REQUIRED) or {}):
-        return tuple(
-            Term(Selector(shared.requirements + term.labels.requirements), term.fields)
-            for term in terms
-        )
-    return (Term(shared, Selector()),) if labels else ()
+def _pod_term(term: Json, namespace: str) -> PodTerm:
+    labels, namespaces = term.get("labelSelector"), term.get("namespaceSelector")
+    listed = frozenset(term.get("namespaces") or ([namespace] if namespaces is None else []))
+    if labels is None:  # Unlike an empty selector, an absent one matches nothing.
+        return PodTerm(Selector(), str(term["topologyKey"]), frozenset())
+    return PodTerm(
+        Selector.from_object(labels),
+        str(term["topologyKey"]),
+        listed,
+        None if namespaces is None else Selector.from_object(namespaces),
+    )
 
 
-def _required(affinity: Json, kind: str) -> list[Json]:
-    return (affinity.get(kind) or {}).get(REQUIRED) or []
-
-
-def _pod_selectors(terms: Iterable[Json]) -> tuple[Selector, ...]:
-    selectors = (term.get("labelSelector") for term in terms)
-    return tuple(Selector.from_object(each) for each in selectors if each is not None)
+def _spread(rule: Json, namespace: str, labels: Mapping[str, str]) -> Spread:
+    term = _pod_term(rule, namespace)
+    keys = (key for key in rule.get("matchLabelKeys") or () if key in labels)
+    same = (Requirement(key, "In", frozenset([labels[key]])) for key in keys)
+    return Spread(
+        term._replace(pods=Selector((*term.pods.requirements, *same))),
+        int(rule["maxSkew"]),
+        int(rule.get("minDomains") or 1),
+        honors_affinity=rule.get("nodeAffinityPolicy") != "Ignore",
+        honors_taints=rule.get("nodeTaintsPolicy") == "Honor",
+    )

@@ -206,3 +206,10 @@ def _is_leader(pod: PodMetadata) -> bool:
         return stated.get(ORDINAL) == "0"  # By default each pod waits for the one before it.
     # Kueue's fast admission is for groups whose first pod runs before the others are created.
     return stated.get(conventions.KUEUE_FAST_ADMISSION) == "true"
+
+
+def read_gang_by_list(text: str) -> list[str]:
+    """Separated by commas. Every word after `labels:` is one of its keys, so it comes last."""
+    kinds, found, keys = text.partition("labels:")
+    words = [*kinds.replace(",", " ").split(), *([found + keys] if found else [])]
+    return [check_gang_by(word) for word in words]

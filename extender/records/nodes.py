@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from sys import intern
 
+from extender.core.constraints import Taint
 from extender.core.layout import Layout
 from extender.core.node import NO_TOPOLOGY, Node
-from extender.core.pod import Taint
 from extender.core.selector import Selector
 from extender.records import withhold
 from extender.records.base import BadRecord, Json, read_version
+from extender.records.constraints import read_amounts
 from extender.records.holds import read_holds_and_restrictions
+from extender.records.moves import read_moves
 from extender.records.status import Status
 from extender.records.topology import Topology
 from extender.runtime.errors import clipped
@@ -35,6 +38,9 @@ def read_node(obj: Json, managed: Selector = _EVERY_NODE, domain_label: str = DO
             for taint in spec.get("taints") or ()
         ),
         cordoned=bool(spec.get("unschedulable")),
+        labels={intern(key): intern(value) for key, value in labels.items()},
+        allocatable=read_amounts((obj.get("status") or {}).get("allocatable")) or None,
+        moves=read_moves(annotations),
     )
     if not node.managed:
         return node

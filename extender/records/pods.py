@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from sys import intern
 from typing import Any
 
-import orjson
-
 from extender.core.demand import Demand, read_demand
-from extender.core.pod import Pod, Toleration, Workload
+from extender.core.membership import Gang
+from extender.core.pod import Pod, Workload
 from extender.core.units import parse_duration
 from extender.records.assignment import Assignment
 from extender.records.base import BadRecord, Json, read_time, read_version
-from extender.records.gangs import read_gang
+from extender.records.constraints import read_constraints, read_volume_claims
+from extender.records.gangs import pinned_by_kueue, read_gang
 
 RESOURCES = ("nvidia.com/pgpu", "nvidia.com/gpu", "huawei.com/Ascend910")
 EXPECTED_DURATION = "fabricfit.io/expected-duration"
 MOVABLE = "fabricfit.io/movable"
+TOUCHED = "fabricfit.io/touched"
 
 _NO_DEMAND = Demand("", 0, ())
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -26,14 +28,31 @@ def read_pod(
     obj: Json, resources: Collection[str] = RESOURCES, infer: Collection[str] = ()
 ) -> Pod | None:
     """None for a pod that is none of our business. A gang's member with no GPUs has size 0."""
+    demand = read_demand(obj.get("spec") or {}, resources)
+    gang = read_gang(obj, infer, demand.resource if demand else "")
+    return None if demand is None and gang is None else _read(obj, demand or _NO_DEMAND, gang)
+
+
+def read_neighbour(obj: Json) -> Pod | None:
+    """Any other pod, if it takes up room on a node or is about to."""
+    spec, status = obj.get("spec") or {}, obj.get("status") or {}
+    has_place = spec.get("nodeName") or status.get("nominatedNodeName")
+    if not has_place or status.get("phase") in ("Succeeded", "Failed"):
+        return None
+    pod = _read(obj, _NO_DEMAND, None)
+    pod.labels = _shared(tuple(pod.labels.items()))
+    return pod
+
+
+@lru_cache(maxsize=4096)
+def _shared(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {intern(key): value for key, value in labels}
+
+
+def _read(obj: Json, demand: Demand, gang: Gang | None) -> Pod:
     metadata, spec = obj.get("metadata") or {}, obj.get("spec") or {}
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     namespace = intern(metadata.get("namespace") or "default")
-    demand = read_demand(spec, resources)
-    gang = read_gang(obj, infer)
-    if demand is None and gang is None:
-        return None
-    demand = demand or _NO_DEMAND
     owners = metadata.get("ownerReferences") or ()
     controller: Json = next((owner for owner in owners if owner.get("controller")), {})
     duration, advice = _expected_duration(annotations)
@@ -54,7 +73,12 @@ def read_pod(
         created=read_time(metadata.get("creationTimestamp")) or 0.0,
         labels=labels,
         owner=controller.get("uid"),
+        owner_name=controller.get("name", ""),
         gang=gang,
+        constraints=read_constraints(obj),
+        volume_claims=read_volume_claims(obj),
+        pinned=pinned_by_kueue(obj),
+        touched=annotations.get(TOUCHED),
         movable=annotations.get(MOVABLE, "").strip().lower() == "true",
         advice=advice,
         terminating=bool(metadata.get("deletionTimestamp")),
@@ -88,21 +112,6 @@ def _add_scheduling(pod: Pod, spec: Mapping[str, Any]) -> None:
         constraint.get("whenUnsatisfiable") == "ScheduleAnyway"
         for constraint in spec.get("topologySpreadConstraints") or ()
     )
-    pod.tolerations = read_tolerations(spec)
-    affinity = spec.get("affinity") or {}
-    if affinity.keys() <= {"nodeAffinity"} and not spec.get("topologySpreadConstraints"):
-        pod.node_rules = orjson.dumps([spec.get("nodeSelector"), affinity])
-
-
-def read_tolerations(spec: Mapping[str, Any]) -> tuple[Toleration, ...]:
-    return tuple(
-        Toleration(
-            each.get("key", ""),
-            None if each.get("operator") == "Exists" else each.get("value", ""),
-            each.get("effect", ""),
-        )
-        for each in spec.get("tolerations") or ()
-    )
 
 
 def _add_status(pod: Pod, status: Mapping[str, Any]) -> None:
@@ -114,20 +123,33 @@ def _add_status(pod: Pod, status: Mapping[str, Any]) -> None:
         f"OutOf{pod.demand.resource}",
     )
     pod.nominated = status.get("nominatedNodeName") or None
+    pod.running, restarts = phase == "Running", False
     for condition in status.get("conditions") or ():
+        if condition.get("type") == "Ready":
+            pod.ready = condition.get("status") == "True"
+        restarts |= condition.get("type") == "AllContainersRestarting"
         if condition.get("type") != "PodScheduled":
             continue
         if condition.get("status") == "True":
             pod.bound_at = read_time(condition.get("lastTransitionTime"))
         elif not pod.node:
             pod.unschedulable = condition.get("message") or condition.get("reason")
+            pod.scheduler_error = condition.get("reason") == "SchedulerError"
+    if isinstance(complaint := pod.unschedulable, str):
+        # The scheduler reports only in words. The second are those that start our refusals.
+        pod.unschedulable = intern(complaint)
+        pod.lacks_gpus = (
+            f"Insufficient {pod.demand.resource}" in complaint or "node(s): " in complaint
+        )
+    mappings = (status.get("extendedResourceClaimStatus") or {}).get("requestMappings") or ()
+    pod.served_by_dra = any(each.get("resourceName") == pod.demand.resource for each in mappings)
     if pod.node and not pod.bound_at:
         pod.bound_at = read_time(status.get("startTime")) or pod.created or None
     containers = [
         *(status.get("initContainerStatuses") or ()),
         *(status.get("containerStatuses") or ()),
     ]
-    pod.started = phase in ("Running", "Succeeded") or any(map(_has_run, containers))
+    pod.started = restarts or phase in ("Running", "Succeeded") or any(map(_has_run, containers))
     if pod.finished:
         ends = (each.get("state", {}).get("terminated") or {} for each in containers)
         pod.finished_at = (
@@ -137,7 +159,8 @@ def _add_status(pod: Pod, status: Mapping[str, Any]) -> None:
 
 def _has_run(container: Mapping[str, Any]) -> bool:
     state = container.get("state") or {}
-    return "running" in state or "terminated" in state or bool(container.get("restartCount"))
+    has_ended = "terminated" in state or "terminated" in (container.get("lastState") or {})
+    return "running" in state or has_ended or bool(container.get("restartCount"))
 
 
 def _assigned_devices(pod: Pod, annotations: Mapping[str, str]) -> tuple[str, ...] | None:

@@ -1,4 +1,4 @@
-"""What the verbs and the background loops share.
+"""What the verbs and the controllers share.
 
 Concurrency: everything runs on one event loop and no request waits for another pod's I/O. The
 ledger can change at any `await` and at no other time, so decide and record without awaiting in
@@ -7,53 +7,35 @@ concurrently, and may never act on an answer: there is no call to undo a reserva
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
-from extender.core.allocate import Placement
 from extender.core.feasible import NodeIndex
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
-from extender.core.refusal import Refusal
-from extender.kube.api import Api
+from extender.core.policies.handle import Fabric, Handle
+from extender.kube.api import Api, pod_path
+from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
 from extender.kube.transport import Transport
 from extender.records.base import Json
+from extender.records.pods import TOUCHED
 from extender.runtime.loops import Clock, repeat
-from extender.scheduler.attempts import Attempt
 from extender.scheduler.event_handlers import NodeHandler, PodHandler
 from extender.scheduler.leadership import LeaderOnly, Leadership
 from extender.scheduler.metrics import Metrics
 from extender.scheduler.settings import SchedulerSettings
-
-TOUCHED = "fabricfit.io/touched"
 
 
 class TryAgain(Exception):
     """Answered as an error: the scheduler shows it on the pod, and retries with no event needed."""
 
 
-class Victims(NamedTuple):
-    uids: tuple[str, ...]  # Highest priority first.
-    budget_violations: int = 0
-
-
-Duty = Callable[[], Coroutine[Any, Any, object]]
-Gate = Callable[[Pod], Refusal | None]
-"""Asked in filter, once the pod's attempt has its offer. With a refusal, the pod may take a set
-that is held for it and no other; the refusal says why it waits if there is none. The waker and
-bind ask too, often and perhaps with no attempt on record, so it must be cheap to repeat."""
-Lookout = Callable[[Pod, Placement, Collection[str]], bool]
-"""Shown a pod's seat and the nodes on offer. True if it has just held a set against the pod."""
-Reviser = Callable[[Pod, Mapping[str, Victims]], Awaitable[Mapping[str, Victims]]]
-"""Revises the scheduler's candidates for preemption, by node."""
-
-
-async def _unrevised(pod: Pod, candidates: Mapping[str, Victims]) -> Mapping[str, Victims]:
-    return candidates
+Loop = Callable[[], Coroutine[Any, Any, object]]
+"""Started once we lead and have caught up, and cancelled when the term ends."""
 
 
 class Context:
@@ -64,22 +46,18 @@ class Context:
         self.api = Api(LeaderOnly(transport, self.leadership), settings.api_timeout)
         self.events = Recorder(self.api, "fabricfit", clock)
         self.metrics = Metrics()
-        self.ledger = Ledger()
-        self.nodes = NodeHandler(self.ledger, settings)
+        self.ledger = Ledger(notify=self.signal)
+        self.handle = Handle(self.ledger, settings.options())
+        self.nodes = NodeHandler(self.ledger, settings, clock)
         self.pods = PodHandler(self.ledger, settings, clock)
-        self.attempts: dict[str, Attempt] = {}
         self.node_index = NodeIndex()
         self.node_writes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-        # Where the optional parts attach themselves.
-        self.duties: list[Duty] = []  # Started once we lead and have caught up; cancelled after.
-        self.gang_gate: Gate | None = None
-        self.lookout: Lookout | None = None
-        self.revise_victims: Reviser = _unrevised
-
         self._signals: list[asyncio.Event] = []
         self._touches = count()
-        self.ledger.on_change = self.signal
+
+    def begin_term(self, fabric: Fabric | None) -> None:
+        self.ledger.begin_term(self.clock())
+        self.handle = Handle(self.ledger, self.handle.options, fabric)
 
     def every(
         self,
@@ -87,32 +65,23 @@ class Context:
         step: Callable[[], Awaitable[object]],
         *,
         on_change: float | None = None,
-    ) -> None:
-        """Add a periodic duty. With `on_change` it also follows changes, at most that often."""
+    ) -> Loop:
+        """A periodic loop. With `on_change` it also follows the ledger, at most that often."""
         sooner = asyncio.Event()
         if on_change is not None:
             self._signals.append(sooner)
         name = getattr(step, "__qualname__", "a background loop")
-        self.duties.append(
-            partial(repeat, name, step, every=seconds, sooner=sooner, spacing=on_change or 0.0)
-        )
+        return partial(repeat, name, step, every=seconds, sooner=sooner, spacing=on_change or 0.0)
 
     def signal(self) -> None:
-        """Tell the duties that the ledger or an attempt has changed."""
+        """Tell the loops that follow the ledger that something has changed."""
         for event in self._signals:
             event.set()
 
-    def is_ours(self, pod: Pod) -> bool:
-        return pod.scheduler in self.settings.scheduler_names or pod.uid in self.attempts
-
     def waiting(self) -> list[Pod]:
-        """Our pods that have neither a node nor a claim, in the scheduler's order."""
-        allocations = self.ledger.allocations
-        pods = [
-            p
-            for uid, p in self.ledger.pending.items()
-            if uid not in allocations and self.is_ours(p)
-        ]
+        """Our pods that have neither a node nor an allocation, in the scheduler's order."""
+        pending, allocations = self.ledger.pending.items(), self.ledger.allocations
+        pods = [p for uid, p in pending if uid not in allocations and self.handle.is_ours(p)]
         return sorted(pods, key=lambda pod: pod.queue_order)
 
     async def touch(self, pod: Pod) -> Json | None:
@@ -125,8 +94,22 @@ class Context:
         self.pods.put_reply(pod.uid, reply)
         return reply
 
+    async def fence(self, pod: Pod, sent_by: float) -> None:
+        """Returns once no Binding sent by then can still land, and the ledger knows if one did."""
+        began = self.clock()
+        try:
+            await self.touch(pod)
+        except ApiError:
+            if began < sent_by + self.settings.request_timeout:
+                raise
+            obj = await self.api.find(pod_path(pod.namespace, pod.name))
+            self.pods.put_reply(pod.uid, obj if obj and obj["metadata"]["uid"] == pod.uid else None)
+
     async def evict(self, pod: Pod, why: str, message: str) -> None:
-        """Evict within the pod's disruption budget, and say so on the pod."""
+        """Evict within the pod's PodDisruptionBudget, and say so on the pod."""
         await self.api.evict(pod.namespace, pod.name, pod.uid)
+        self.announce_eviction(pod, why, message)
+
+    def announce_eviction(self, pod: Pod, why: str, message: str) -> None:
         self.metrics.evictions.labels(why).inc()
         self.events.pod(pod, "Evicted", message, warning=True)

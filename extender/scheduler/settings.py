@@ -1,13 +1,16 @@
 """The extender's own settings."""
 
 import socket
+from math import inf
 
 from pydantic import Field, PositiveInt, field_validator
 
+from extender.core.policies.handle import Options
 from extender.core.selector import Selector
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import RESOURCES
 from extender.runtime.settings import Names, Seconds, Section
+from extender.scheduler.policy_settings import GangSettings, RoomSettings
 
 
 class LeaseSettings(Section):
@@ -37,14 +40,26 @@ class SchedulerSettings(Section):
     plan_ahead_from: PositiveInt = 400
     """The number of nodes from which that search costs more than the nomination does."""
     reservation_timeout: Seconds = 30.0
-    """How long a set stays reserved between filter and bind."""
+    """How long a set stays reserved between filter and bind, unless a volume is being made."""
     activation_deadline: Seconds = 300.0
     """How long a bound pod may wait for its partition before it is evicted."""
     api_timeout: Seconds = 10.0
     """How long one call to the API server may take."""
     watch_period: Seconds = 30.0
     """How often watches are renewed. A silent one is noticed a little after this."""
+    request_timeout: Seconds = 60.0
+    """The API server's `--request-timeout`. A Binding that is older can no longer land."""
     lease: LeaseSettings = Field(default_factory=LeaseSettings)
+    room: RoomSettings = Field(default_factory=RoomSettings)
+    gangs: GangSettings = Field(default_factory=GangSettings)
+
+    def options(self) -> Options:
+        return Options(
+            schedulers=self.scheduler_names,
+            nominate_from=self.plan_ahead_from if self.plan_ahead else inf,
+            **self.room.model_dump(),
+            **self.gangs.model_dump(exclude={"enabled", "infer"}),
+        )
 
     def plans_ahead_on(self, nodes: int) -> bool:
         return self.plan_ahead and nodes >= self.plan_ahead_from

@@ -9,8 +9,6 @@ from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.runtime.logs import LogSettings
 from extender.runtime.settings import Address, Listen, Section
-from extender.scheduler.gangs.settings import GangSettings
-from extender.scheduler.room.settings import RoomSettings
 from extender.scheduler.settings import SchedulerSettings
 
 
@@ -25,15 +23,13 @@ class TlsSettings(Section):
 
 class ServeSettings(SchedulerSettings):
     kubeconfig: FilePath | None = None
-    """By default $KUBECONFIG, then the pod's service account, then ~/.kube/config."""
+    """By default $KUBECONFIG, then ~/.kube/config, then the pod's service account."""
     listen: Listen = Address("127.0.0.1", 8888)
     """Where kube-scheduler calls. Anything but loopback needs `tls`."""
     read_only_listen: Listen | None = None
     """A second listener, with the probes, the metrics and the page but no verbs."""
     tls: TlsSettings | None = None
     log: LogSettings = Field(default_factory=LogSettings)
-    room: RoomSettings = Field(default_factory=RoomSettings)
-    gangs: GangSettings = Field(default_factory=GangSettings)
     nvlink: NvlinkSettings = Field(default_factory=NvlinkSettings)
     composable: ComposableSettings = Field(default_factory=ComposableSettings)
 

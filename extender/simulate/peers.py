@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from random import Random
 
@@ -10,13 +10,12 @@ from extender.core.board import Board, bits, union
 from extender.core.fleet import Fleet, Host
 from extender.core.placement.placer import HostSet, Placer
 from extender.core.pod import Workload
-from extender.simulate.replay import Policy
 from extender.simulate.trace import Trace
 
 Rank = tuple[float, ...]
 
 
-class Peer(ABC):
+class Peer(Placer, ABC):
     """A rule for one pod, with the rule for gangs that all the peers share."""
 
     @abstractmethod
@@ -27,8 +26,14 @@ class Peer(ABC):
     def room(self, board: Board, busy: int, size: int) -> int:
         """How many pods of this size the rule would put on a node, one after another."""
 
-    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
-        return self.choose(fleet.hosts.values(), workload.size)
+    def may_fit(self, fleet: Fleet, size: int) -> bool:
+        """A quick test, which passes whenever some node has room."""
+        return fleet.fits(size)
+
+    def place(
+        self, fleet: Fleet, workload: Workload, now: float, allowed: Collection[str] | None = None
+    ) -> HostSet | None:
+        return self.choose(_in_order(fleet, allowed), workload.size)
 
     def place_gang(
         self, fleet: Fleet, workload: Workload, pods: int, now: float
@@ -37,7 +42,7 @@ class Peer(ABC):
         size = workload.size
         hosts: defaultdict[str | None, list[Host]] = defaultdict(list)
         room: Counter[str | None] = Counter()
-        for host in fleet.hosts.values():
+        for host in _in_order(fleet):
             if fitting := self.room(host.board, host.busy, size):
                 hosts[host.domain].append(host)
                 room[host.domain] += fitting
@@ -53,8 +58,13 @@ class Peer(ABC):
                 sets.append(HostSet(fleet.hosts[chosen.host.name], chosen.mask))
         return sets
 
-    def learn(self, workload: Workload, lifetime: float) -> None:  # noqa: B027
+    def learn(self, workload: Workload, lifetime: float) -> None:
         """It has no use for lifetimes."""
+
+
+def _in_order(fleet: Fleet, allowed: Collection[str] | None = None) -> list[Host]:
+    names = fleet.hosts if allowed is None else fleet.hosts.keys() & allowed
+    return [fleet.hosts[name] for name in sorted(names)]
 
 
 def best_fit(room: Mapping[str | None, int], pods: int) -> dict[str | None, int]:
@@ -80,6 +90,9 @@ class Stock(Peer):
     def __init__(self) -> None:
         self._random = Random(0)
 
+    def may_fit(self, fleet: Fleet, size: int) -> bool:
+        return True
+
     def choose(self, hosts: Iterable[Host], size: int) -> HostSet | None:
         roomy = [host for host in hosts if host.board.width - host.busy.bit_count() >= size]
         if not roomy:
@@ -103,14 +116,6 @@ class ShapeRule(Peer):
     @abstractmethod
     def offer(self, board: Board, busy: int, masks: list[int]) -> tuple[Rank, int]:
         """The node's rank, lowest best, and which of these free sets the pod would get."""
-
-    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
-        return super().place(fleet, workload, now) if fleet.fits(workload.size) else None
-
-    def place_gang(
-        self, fleet: Fleet, workload: Workload, pods: int, now: float
-    ) -> list[HostSet] | None:
-        return super().place_gang(fleet, workload, pods, now) if fleet.fits(workload.size) else None
 
     def choose(self, hosts: Iterable[Host], size: int) -> HostSet | None:
         best, lowest = None, None
@@ -182,7 +187,7 @@ class Fgd(ShapeRule):
 
 
 DEFAULT_POLICY = "fabricfit"
-POLICIES: dict[str, Callable[[Trace], Policy]] = {
+POLICIES: dict[str, Callable[[Trace], Placer]] = {
     DEFAULT_POLICY: lambda _: Placer(),
     "koordinator": lambda _: Koordinator(),
     "buddy": lambda _: Buddy(),

@@ -1,53 +1,40 @@
-"""Plays a trace on a fleet. At every event, each waiting pod that fits starts, oldest first."""
+"""Plays a trace on a fleet. At every event, each waiting job that fits starts, oldest first.
+
+This file has the parts of kube-scheduler and the kubelets: the queue, and the passing of time.
+"""
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 from math import inf
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from extender.core.board import union
-from extender.core.fleet import Fleet, Host, Occupant
-from extender.core.placement.placer import HostSet
-from extender.core.pod import Workload
+from extender.core.holds import Owner, Purpose
+from extender.core.placement.placer import Placer
+from extender.core.policies.actions import Evict, Requeue
+from extender.simulate.cluster import Cluster, Job
+from extender.simulate.room import Controller, Room
 from extender.simulate.shape import Machine
-from extender.simulate.trace import Task
+from extender.simulate.trace import HOUR, Task
 
-_STARTS_PER_REPORT = 500
-
-
-class Policy(Protocol):
-    def place(self, fleet: Fleet, workload: Workload, now: float) -> HostSet | None:
-        """A free set, or None only if the job fits nowhere."""
-
-    def learn(self, workload: Workload, lifetime: float) -> None:
-        """Hear of a pod that has ended."""
-
-
-class Intervention(Protocol):
-    """Something that makes room, through the public methods of `Replay`."""
-
-    def act(self, replay: "Replay") -> None:
-        """Called at every event, once all that fit have started. Any that then fit start too."""
-
-
-class Waiter(NamedTuple):
-    ticket: int  # Lower is older.
-    task: Task
-    since: float
-    remaining: float
+_ARRIVALS_PER_REPORT = 500
 
 
 class Run(NamedTuple):
-    """A task's stay on one set. A task that is evicted or moved has several."""
+    """A pod's stay on one set. A gang has one for each pod, and so has each restart."""
 
     task: Task
     submit: float
     start: float
-    end: float  # For a running task this is the future, which no decision may depend on.
+    end: float
     node: str
     mask: int
+
+
+class Waiter(NamedTuple):
+    task: Task
+    since: float
 
 
 class Outcome(NamedTuple):
@@ -57,181 +44,168 @@ class Outcome(NamedTuple):
 
 
 class Replay:
-    """Read the attributes freely; change them only through the methods."""
-
     def __init__(
-        self,
-        machines: Sequence[Machine],
-        policy: Policy,
-        interventions: Sequence[Intervention] = (),
+        self, machines: Sequence[Machine], policy: Placer, room: Room | None = None
     ) -> None:
-        self.now = 0.0
-        self.policy = policy
-        self.machines = {machine.name: machine for machine in machines}
-        self.fleet = Fleet()
-        self.queues: dict[int, OrderedDict[int, Waiter]] = {}  # By size, then by task number.
-        self.running: dict[int, Run] = {}  # By task number.
-        self.running_on: dict[str, dict[int, Run]] = {name: {} for name in self.machines}
-        self.kept: dict[int, HostSet] = {}  # The sets kept for waiting tasks, by task number.
-        self.kept_for: dict[int, Task] = {}
-        self.lookout: Callable[[Replay, Waiter, HostSet], bool] | None = None
-        """An intervention may set this, to see each seat first. True if it has just kept a set."""
-        self.express: Callable[[Replay], None] | None = None
-        """An intervention may set this, to act at each event before the oldest pods start."""
-        self._interventions = interventions
-        self._finished: list[Run] = []
-        self._ends: list[tuple[float, int, Run]] = []
-        self._alarms: list[float] = []
+        self._room = room = room or Room()
+        self._options = room.options()
+        self._cluster = Cluster(machines, policy, self._options)
+        self._controller = Controller(self._cluster, room.tally) if room.ways else None
+        self._now = 0.0
         self._tickets = count()
-        for machine in machines:
-            self.fleet.put(Host(machine.name, machine.board, machine.withheld, (), machine.domain))
+        self._queues: dict[tuple[int, int, int], OrderedDict[int, Job]] = {}  # Of jobs alike.
+        self._untried: list[Job] = []
+        self._started_at: dict[Job, float] = {}  # The jobs that run.
+        self._ends: list[tuple[float, int, Job]] = []
+        self._notices: list[tuple[float, int, Job]] = []  # When each begins to terminate.
+        self._runs: list[Run] = []
+        self._redone = 0.0
 
     def play(self, tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> Outcome:
-        """Run to the last event. `progress` hears how many runs have begun."""
+        """Run to the last event. `progress` hears how many jobs have arrived."""
         arrivals = sorted(tasks, key=lambda task: (task.submit, task.number), reverse=True)
-        reported = 0
-        while (moment := self._next_event(arrivals)) < inf:
-            self.now = moment
-            self._end_due()
-            while arrivals and arrivals[-1].submit <= moment:
+        total = len(arrivals)
+        while (now := self._next_event(arrivals[-1].submit if arrivals else inf)) < inf:
+            self._now = now
+            while job := self._pop_due(self._ends):
+                self._stop(job)
+            while arrivals and arrivals[-1].submit <= now:
                 task = arrivals.pop()
-                self._enqueue(task, task.runtime)
-            if self.express:
-                self.express(self)
-            self._start_all_that_fit()
-            for intervention in self._interventions:
-                intervention.act(self)
-                self._start_all_that_fit()
-            begun = len(self._finished) + len(self.running)
-            if progress and begun >= reported + _STARTS_PER_REPORT:
-                progress(reported := begun)
-        # Runs that never end are cut off a second later, so that the last of them counts too.
-        ended = self.now + 1 if self.running else self.now
-        endless = [run._replace(end=ended) for run in self.running.values()]
-        return Outcome(self._finished + endless, list(self.waiters()), ended)
-
-    # What an intervention may do.
-
-    def waiters(self) -> Iterator[Waiter]:
-        """The waiting tasks, oldest first. Use them before changing anything."""
-        return heapq.merge(*(queue.values() for queue in self.queues.values()))
-
-    def keep(self, task: Task, spot: HostSet) -> None:
-        """Let nobody else onto this set. The task starts once it is clear, or sooner elsewhere."""
-        self.release(task)
-        self.kept[task.number] = spot
-        self.kept_for[task.number] = task
-        self._refresh(spot.host.name)
-
-    def release(self, task: Task) -> None:
-        """Stop keeping a set for this task."""
-        if spot := self.kept.pop(task.number, None):
-            del self.kept_for[task.number]
-            self._refresh(spot.host.name)
-
-    def start(self, task: Task, spot: HostSet) -> None:
-        """Start a waiting task on a set that nobody is using, even if it is kept for another."""
-        size = task.workload.size
-        waiter = self.queues[size].pop(task.number)
-        self.fleet.waiting[size] -= 1
-        if not self.queues[size]:
-            del self.queues[size], self.fleet.waiting[size]
-        self.release(task)
-        self._seat(task, waiter.since, waiter.remaining, spot)
-
-    def evict(self, task: Task, lost: float = inf) -> None:
-        """Send a running task to the back of the queue, to redo up to `lost` seconds of work."""
-        self._enqueue(task, self._interrupt(task, lost))
-
-    def move(self, task: Task, spot: HostSet, lost: float = 0.0) -> None:
-        """Carry a running task straight to another set, to redo up to `lost` seconds of work."""
-        self._seat(task, self.now, self._interrupt(task, lost), spot)
-
-    def wake_at(self, moment: float) -> None:
-        """Have an event at this later moment, even if no pod arrives or ends then."""
-        if moment > self.now:
-            heapq.heappush(self._alarms, moment)
-
-    def used(self, node: str) -> int:
-        return union(run.mask for run in self.running_on[node].values())
-
-    # The course of events.
-
-    def _next_event(self, arrivals: list[Task]) -> float:
-        while self._ends and not self._is_running(self._ends[0][2]):
-            heapq.heappop(self._ends)
-        while self._alarms and self._alarms[0] <= self.now:
-            heapq.heappop(self._alarms)
-        moment = min(
-            arrivals[-1].submit if arrivals else inf, self._ends[0][0] if self._ends else inf
-        )
-        # An alarm alone does not prolong the replay, or a periodic one would never let it end.
-        return min(moment, self._alarms[0]) if self._alarms and moment < inf else moment
-
-    def _is_running(self, run: Run) -> bool:
-        return self.running.get(run.task.number) is run
-
-    def _end_due(self) -> None:
-        while self._ends and self._ends[0][0] <= self.now:
-            run = heapq.heappop(self._ends)[2]
-            if self._is_running(run):
-                self._unseat(run)
-                self.policy.learn(run.task.workload, run.end - run.start)
-
-    def _enqueue(self, task: Task, remaining: float) -> None:
-        size = task.workload.size
-        if size not in self.queues:
-            self.queues[size] = OrderedDict()
-        self.queues[size][task.number] = Waiter(next(self._tickets), task, self.now, remaining)
-        self.fleet.waiting[size] += 1
-
-    def _start_all_that_fit(self) -> None:
-        self._start_on_kept_sets()
-        full: set[int] = set()
-        while heads := [
-            next(iter(queue.values())) for size, queue in self.queues.items() if size not in full
-        ]:
-            waiter = min(heads)
-            task = waiter.task
-            if not (found := self.policy.place(self.fleet, task.workload, self.now)):
-                full.add(task.workload.size)
-            elif self.lookout and self.lookout(self, waiter, found):
-                self._start_on_kept_sets()
+                self._submit(task, task.runtime)
+                if progress and len(arrivals) % _ARRIVALS_PER_REPORT == 0:
+                    progress(total - len(arrivals))
+            if self._controller:
+                self._schedule_and_make_room(self._controller)
             else:
-                if task.number in self.kept:
-                    full.clear()  # The set that was kept for it comes free.
-                self.start(task, found)
+                self._schedule()
+                self._cluster.ledger.take_changed_groups()
+        # Runs that never end are cut off a second later, so that the last of them counts too.
+        self._now += bool(self._started_at)
+        for job in list(self._started_at):
+            self._stop(job)
+        if self._redone:
+            self._room.tally["redone_gpu_hours"] += round(self._redone)
+        left = [Waiter(it.task, it.since) for jobs in self._queues.values() for it in jobs.values()]
+        return Outcome(self._runs, left, self._now)
 
-    def _start_on_kept_sets(self) -> None:
-        for number, spot in list(self.kept.items()):
-            if not spot.mask & self.used(spot.host.name):
-                self.start(self.kept_for[number], spot)
+    # Time.
 
-    def _seat(self, task: Task, submit: float, remaining: float, spot: HostSet) -> None:
-        node = spot.host.name
-        if spot.mask & (self.used(node) | self.machines[node].withheld):
-            raise ValueError(f"job {task.number} was given devices of {node} that are not free")
-        run = Run(task, submit, self.now, self.now + remaining, node, spot.mask)
-        self.running[task.number] = self.running_on[node][task.number] = run
-        heapq.heappush(self._ends, (run.end, next(self._tickets), run))
-        self._refresh(node)
+    def _next_event(self, arrival: float) -> float:
+        moment = min(arrival, self._first(self._ends))
+        # Alarms do not prolong a replay of pods that never end, or it would not end either.
+        is_stalled = moment == inf and (self._started_at or not self._cluster.ledger.idle_holds)
+        if self._controller and self._queues and not is_stalled:
+            alarm = min(self._controller.next_alarm(), self._first(self._notices))
+            return min(moment, max(alarm, self._now))
+        return moment
 
-    def _unseat(self, run: Run) -> None:
-        del self.running[run.task.number], self.running_on[run.node][run.task.number]
-        self._finished.append(run)
-        self._refresh(run.node)
+    def _first(self, heap: list[tuple[float, int, Job]]) -> float:
+        while heap and heap[0][2] not in self._started_at:
+            heapq.heappop(heap)
+        return heap[0][0] if heap else inf
 
-    def _interrupt(self, task: Task, lost: float) -> float:
-        """End the task's run now, and say how much work it has left."""
-        run = self.running[task.number]
-        self._unseat(run._replace(end=self.now))
-        return min(task.runtime, run.end - self.now + lost)
+    def _pop_due(self, heap: list[tuple[float, int, Job]]) -> Job | None:
+        return heapq.heappop(heap)[2] if self._first(heap) <= self._now else None
 
-    def _refresh(self, node: str) -> None:
-        host = self.fleet.hosts[node]
-        runs = self.running_on[node].values()
-        host.occupants = [Occupant(run.mask, run.task.workload, run.start) for run in runs]
-        host.busy = self.machines[node].withheld | self.used(node)
-        if self.kept:
-            host.busy |= union(spot.mask for spot in self.kept.values() if spot.host.name == node)
-        self.fleet.put(host)
+    # The queue.
+
+    def _submit(self, task: Task, remaining: float) -> None:
+        job = Job(next(self._tickets), task, self._now, remaining)
+        self._cluster.create(job)
+        self._queues.setdefault(self._likeness(task), OrderedDict())[job.ticket] = job
+        if self._controller:
+            self._untried.append(job)
+
+    def _likeness(self, task: Task) -> tuple[int, int, int]:
+        """With preemption the urgent go first, or a job would start only to be evicted at once."""
+        return -task.priority if self._options.preemption else 0, task.workload.size, task.pods
+
+    def _schedule(self) -> None:
+        """What fails for the oldest of jobs that are alike is not tried for the others.
+
+        A job that needs a held set is woken for it in its turn.
+        """
+        heads = [(kind[0], next(iter(jobs)), kind) for kind, jobs in self._queues.items()]
+        heapq.heapify(heads)
+        while heads:
+            urgency, ticket, kind = heapq.heappop(heads)
+            job = self._queues[kind][ticket]
+            if self._cluster.may_have_room(job.task) and self._try(job) and kind in self._queues:
+                heapq.heappush(heads, (urgency, next(iter(self._queues[kind])), kind))
+
+    def _try(self, job: Job) -> bool:
+        while placements := self._cluster.place(job, self._now):
+            is_lone = len(placements) == 1
+            if (
+                self._controller
+                and is_lone
+                and self._controller.protect(job, placements[0], self._now)
+            ):
+                continue
+            self._cluster.bind(job, placements, self._now)
+            self._start(job)
+            return True
+        return False
+
+    def _start(self, job: Job) -> None:
+        kind, end = self._likeness(job.task), self._now + job.remaining
+        del self._queues[kind][job.ticket]
+        if not self._queues[kind]:
+            del self._queues[kind]
+        self._started_at[job] = self._now
+        heapq.heappush(self._ends, (end, next(self._tickets), job))
+        if self._options.look_ahead and (grace := self._room.terms.grace):
+            heapq.heappush(self._notices, (end - grace, job.ticket, job))
+        if self._controller:
+            self._controller.hear_of_start(job, self._now)
+
+    def _stop(self, job: Job) -> None:
+        start = self._started_at.pop(job)
+        for pod in job.pods:
+            info = self._cluster.ledger.node_infos[pod.node or ""]
+            where = info.node.name, info.owners[pod.uid]
+            self._runs.append(Run(job.task, job.since, start, self._now, *where))
+        self._cluster.delete(job, self._now)
+
+    # Making room.
+
+    def _schedule_and_make_room(self, controller: Controller) -> None:
+        now, ledger = self._now, self._cluster.ledger
+        controller.expire(now)
+        while job := self._pop_due(self._notices):
+            self._cluster.terminate(job, now)
+        revision = None
+        while True:
+            if revision != ledger.revision or self._untried:
+                self._schedule()
+                revision = ledger.revision
+            for job in self._untried:
+                if job not in self._started_at:
+                    controller.hear_of_refusal(job, now)
+            self._untried.clear()
+            if not (keys := controller.due(now)):
+                return
+            for key in sorted(keys, key=self._order):
+                for action in controller.turn(key, now):
+                    if isinstance(action, Evict):
+                        self._evict(action)
+                    elif isinstance(action, Requeue):
+                        self._wake(controller, self._cluster.jobs[action.pods[0].uid])
+
+    def _order(self, key: Owner) -> tuple[int, float, str]:
+        group = self._cluster.ledger.groups.get(key)
+        return next(iter(group.waiting.values())).queue_order if group else (-(2**63), 0, key.name)
+
+    def _wake(self, controller: Controller, job: Job) -> None:
+        if job not in self._started_at and not self._try(job):
+            controller.hear_of_refusal(job, self._now)
+
+    def _evict(self, eviction: Evict) -> None:
+        """Each victim goes to the back of the queue, to redo its latest work."""
+        for job in dict.fromkeys([self._cluster.jobs[pod.uid] for pod in eviction.victims]):
+            done = self._now - self._started_at[job]
+            lost = min(self._room.terms.redo, done)
+            self._room.tally["moves" if eviction.why == Purpose.DEFRAG else "evictions"] += 1
+            self._redone += lost * job.task.gpus / HOUR
+            self._stop(job)
+            self._submit(job.task, job.remaining - done + lost)

@@ -1,210 +1,173 @@
-"""The ways of making room, in a replay. They call the plans that serve and defrag call."""
+"""Makes room in a replay, by giving waiting jobs the turns that `serve` gives them."""
 
+import heapq
+import sys
 from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from itertools import islice
 from math import inf
+from typing import Annotated
 
-from extender.core.placement.placer import HostSet
-from extender.core.room import defrag
-from extender.core.room.node_view import RunningPod
-from extender.core.room.outlook import coming_set, first_to_drain, last_chance, may_hold
-from extender.core.room.victims import choose_victims
-from extender.simulate.replay import Intervention, Replay, Run, Waiter
-from extender.simulate.room_makers import Maker, Terms, spot_at
-from extender.simulate.score import HOUR
-from extender.simulate.trace import Task, Trace
+from pydantic import BeforeValidator, Field
 
-_GRACE = 30.0  # Kubernetes' default. A pod is taken to be Terminating for this long before it ends.
+from extender.core.allocate import Placement
+from extender.core.holds import Edit, Owner, Purpose, edited
+from extender.core.pending import Cycle
+from extender.core.policies import lookahead, review
+from extender.core.policies.actions import Action, PlaceHolds, RetryAt, apply
+from extender.core.policies.handle import Options
+from extender.core.policies.reconcile import reconcile
+from extender.core.room.moves import MoveLimits
+from extender.core.units import parse_duration
+from extender.runtime.settings import Seconds, Section
+from extender.simulate.cluster import Cluster, Job
+from extender.simulate.trace import HOUR
+
+_SERVE = Options()
+_WAITED_FOR = (Purpose.LOOK_AHEAD, Purpose.STARVATION)
+_Span = Annotated[float, BeforeValidator(parse_duration)]
 
 
 class Way(StrEnum):
+    DEFAULT = "default"  # Those that `serve` has on.
     PREEMPTION = "preemption"
     LOOK_AHEAD = "look-ahead"
     STARVATION = "starvation"
     DEFRAG = "defrag"
 
 
-class Preemption(Maker):
-    def act(self, replay: Replay) -> None:
-        # Higher priorities go first, or a pod would start only to be evicted in the same instant.
-        replay.express = self._serve_by_priority
-        self._serve_by_priority(replay)
+class Terms(Section):
+    """What is under trial: serve's `room` section, and how pods end and restart."""
 
-    def _serve_by_priority(self, replay: Replay) -> None:
-        waiters = replay.waiters() if self.has_priorities else ()
-        urgent = [each.task for each in waiters if each.task.priority > self.lowest]
-        hopeless = set()
-        for task in sorted(urgent, key=lambda task: -task.priority):
-            if (task.workload.size, task.priority) in hopeless:
-                continue
-            if spot := replay.policy.place(replay.fleet, task.workload, replay.now):
-                replay.start(task, spot)
-                continue
-            views = (self.view(replay, node, task) for node in replay.machines)
-            plans = (
-                choose_victims(it, task.workload.size, task.priority, replay.now) for it in views
-            )
-            if (best := min(filter(None, plans), default=None)) is None:
-                hopeless.add((task.workload.size, task.priority))
-                continue
-            for victim in (replay.running[int(each.key)].task for each in best.blockers):
-                replay.evict(victim, self.count_loss(replay, victim, "evictions"))
-            replay.start(task, spot_at(replay, best.node, best.mask))
+    patience: Seconds = _SERVE.patience
+    starvation_after: Seconds = _SERVE.starvation_after
+    starvation_hold: Seconds = _SERVE.starvation_hold
+    starvation_share: float = Field(default=_SERVE.starvation_share, ge=0, le=1)
+    max_moves: int = Field(default=_SERVE.move_limits.per_hour, ge=0)
+    cooldown: _Span = _SERVE.move_limits.cooldown
+    defrag_every: Seconds = _SERVE.defrag_every
+    grace: _Span = 30.0
+    """For how long before its end a pod is seen to be terminating."""
+    redo: _Span = 600.0
+    """The most work that a pod loses when it is evicted or moved."""
 
 
-class LookAhead(Maker):
-    def __init__(self, trace: Trace, terms: Terms, tally: Counter[str]) -> None:
-        super().__init__(trace, terms, tally)
-        self._gambled: set[int] = set()  # Tasks for which a set was held on a guess.
-        self._no_gamble_until: dict[str, float] = {}
+@dataclass(frozen=True)
+class Room:
+    """The ways of making room that a replay has on, and a count of what they did."""
 
-    def act(self, replay: Replay) -> None:
-        replay.lookout = self._protect
-        self.tend_holds(replay)
+    ways: Collection[Way] = ()
+    terms: Terms = field(default_factory=Terms)
+    tally: Counter[str] = field(default_factory=Counter)
 
-    def _protect(self, replay: Replay, small: Waiter, seat: HostSet) -> bool:
-        node, settings = seat.host.name, self.terms
-        for size in sorted(
-            (it for it in replay.queues if it > small.task.workload.size), reverse=True
-        ):
-            if (large := self._first(replay, size, small)) is None:
-                continue
-            view, deadline = self.view(replay, node, notice=_GRACE), replay.now + settings.patience
-            if coming := coming_set(view, size):
-                if coming.mask & seat.mask:
-                    self.hold(replay, large.task, coming, deadline)
-                    return True
-            elif self._may_gamble(replay, small, large, node) and (
-                prospect := last_chance(view, size, large.since, seat.mask)
-            ):
-                self._gambled.add(large.task.number)
-                self._no_gamble_until[node] = deadline + settings.patience
-                self.hold(replay, large.task, prospect, deadline)
-                return True
-        return False
+    def options(self) -> Options:
+        def is_on(way: Way, by_default: bool) -> bool:
+            return way in self.ways or (by_default and Way.DEFAULT in self.ways)
 
-    def _first(self, replay: Replay, size: int, small: Waiter) -> Waiter | None:
-        starving = replay.now - small.since > self.terms.starvation_after
-        for large in replay.queues[size].values():
-            if starving and small.ticket < large.ticket:
-                break
-            if large.task.number not in replay.kept and large.task.priority >= small.task.priority:
-                return large
-        return None
-
-    def _may_gamble(self, replay: Replay, small: Waiter, large: Waiter, node: str) -> bool:
-        return (
-            small.since < replay.now
-            and large.task.number not in self._gambled
-            and replay.now >= self._no_gamble_until.get(node, -inf)
+        terms = self.terms
+        return Options(
+            preemption=is_on(Way.PREEMPTION, _SERVE.preemption),
+            look_ahead=is_on(Way.LOOK_AHEAD, _SERVE.look_ahead),
+            patience=terms.patience,
+            starvation_after=terms.starvation_after,
+            starvation_hold=terms.starvation_hold,
+            starvation_share=terms.starvation_share if is_on(Way.STARVATION, True) else 0,
+            defrag=is_on(Way.DEFRAG, _SERVE.defrag),
+            move_limits=MoveLimits(terms.max_moves, terms.cooldown),
+            defrag_every=terms.defrag_every,
+            max_size=sys.maxsize,
         )
 
 
-class StarvationGuard(Maker):
-    def __init__(self, trace: Trace, terms: Terms, tally: Counter[str]) -> None:
-        super().__init__(trace, terms, tally)
-        self._rests_until: dict[int, float] = {}
-        self._gpus = 0
-        self._alarm = -inf
+class Controller:
+    """Stands in for the extender's controllers, with writes that take no time and never fail."""
 
-    def act(self, replay: Replay) -> None:
-        settings, now = self.terms, replay.now
-        self._gpus = self._gpus or sum(machine.gpus for machine in replay.machines.values())
-        for task in self.tend_holds(replay):
-            self._rests_until[task.number] = now + settings.starvation_after
-        for task in self._starving(replay):
-            if not self._may_hold(task.workload.size):
-                continue
-            views = (self.view(replay, node) for node in replay.machines)
-            sets = (first_to_drain(view, task.workload.size, now) for view in views)
-            if best := min(filter(None, sets), default=None):
-                self.hold(replay, task, best, now + settings.starvation_hold)
+    def __init__(self, cluster: Cluster, tally: Counter[str]) -> None:
+        self._cluster, self._handle, self._ledger = cluster, cluster.handle, cluster.ledger
+        self._tally = tally
+        self._nodes = frozenset(cluster.ledger.nodes)
+        self._retry_at: dict[Owner, float] = {}
+        self._retries: list[tuple[float, Owner]] = []
+        self._deadlines: list[tuple[float, str]] = []  # Of holds, with their nodes.
 
-    def _may_hold(self, size: int) -> bool:
-        return may_hold(self.held_gpus(), size, self._gpus, self.terms.starvation_share)
+    def next_alarm(self) -> float:
+        retries = self._retries
+        while retries and self._retry_at.get(retries[0][1]) != retries[0][0]:
+            heapq.heappop(retries)
+        return min(heap[0][0] if heap else inf for heap in (retries, self._deadlines))
 
-    def _starving(self, replay: Replay) -> list[Task]:
-        """Most urgent first. It also sets an alarm for the next pod that will be."""
-        starving, soonest = [], inf
-        for size, queue in replay.queues.items():
-            for waiter in queue.values() if size > 1 and self._may_hold(size) else ():
-                number, waited = waiter.task.number, waiter.since + self.terms.starvation_after
-                due = max(waited, self._rests_until.get(number, waited))
-                if due > replay.now:
-                    soonest = min(soonest, due)
-                elif number not in replay.kept:
-                    starving.append(waiter)
-        if soonest < inf and soonest != self._alarm:
-            self._alarm = soonest
-            replay.wake_at(soonest)
-        return [each.task for each in sorted(starving, key=_urgency)]
+    def hear_of_refusal(self, job: Job, now: float) -> None:
+        """Only GPUs are modelled, so kube-scheduler vouches for every node."""
+        group = self._ledger.groups[job.key]
+        for pod in job.pods:
+            pod.unschedulable, pod.lacks_gpus = "no free set", True
+            group.record(Cycle(pod, now, True, self._nodes, self._nodes))
+        self._ledger.touch_group(job.key)
 
+    def hear_of_start(self, job: Job, now: float) -> None:
+        self._retry_at.pop(job.key, None)
+        if self._ledger.held_or_restricted:
+            nodes = [held.node for held in self._ledger.holds_of(job.key)]
+            for node in dict.fromkeys([*nodes, *(pod.node or "" for pod in job.pods)]):
+                self._end_holds(node, now)
 
-class Defragmenter(Maker):
-    """`fabricfit defrag --apply` on a schedule."""
+    def protect(self, job: Job, placement: Placement, now: float) -> bool:
+        """Whether look-ahead has just held a set that this placement would spoil."""
+        found = lookahead.protect(self._handle, job.pods[0], placement, self._nodes, now)
+        if found:
+            key, actions = found
+            for action in actions:
+                apply(self._handle, self._ledger.groups[key], action, now)
+                self._note(key, action)
+        return bool(found)
 
-    def __init__(self, trace: Trace, terms: Terms, tally: Counter[str]) -> None:
-        super().__init__(trace, terms, tally)
-        self._next_run = -inf
-        self._moved_at: dict[int, float] = {}
-        self._recent: list[float] = []  # When each move of the last hour was made.
+    def expire(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            self._end_holds(heapq.heappop(self._deadlines)[1], now)
+        moves, limits = self._ledger.recent_moves, self._handle.options.move_limits
+        while moves and moves[0].at < now - max(HOUR, limits.cooldown):
+            moves.popleft()
 
-    def running(self, run: Run, soon: float) -> RunningPod:
-        settled = soon - self._moved_at.get(run.task.number, -inf) >= self.terms.cooldown
-        return super().running(run, soon)._replace(movable=run.task.movable and settled)
+    def due(self, now: float) -> set[Owner]:
+        """The groups whose turn it is."""
+        self._store_holds()
+        keys = set(filter(None, self._handle.queue.due(now)))
+        while self._retries and self._retries[0][0] <= now:
+            moment, key = heapq.heappop(self._retries)
+            if self._retry_at.get(key) == moment:
+                del self._retry_at[key]
+                keys.add(key)
+        return keys
 
-    def act(self, replay: Replay) -> None:
-        if not replay.queues:
-            return
-        every = self.terms.defrag_every
-        if replay.now == self._next_run:
-            self._run(replay)
-        if replay.now >= self._next_run:
-            self._next_run = (replay.now // every + 1) * every
-            replay.wake_at(self._next_run)
+    def turn(self, key: Owner, now: float) -> list[Action]:
+        """What has been decided. Evicting and waking pods are left to the caller."""
+        if key not in self._ledger.groups:
+            self._handle.queue.file(key, None)
+            return []
+        actions = list(filter(None, reconcile(self._handle, key, now)))
+        for action in actions:
+            self._note(key, action)
+        return actions
 
-    def _run(self, replay: Replay) -> None:
-        free = sum(it.gpus - replay.used(it.name).bit_count() for it in replay.machines.values())
-        waiters = [
-            waiter
-            for size, queue in replay.queues.items()
-            for waiter in islice(queue.values(), free // size if size > 1 else 0)
-        ]
-        if not waiters:
-            return
-        tasks = {str(each.task.number): each.task for each in sorted(waiters, key=_urgency)}
-        self._recent = [moment for moment in self._recent if moment > replay.now - HOUR]
-        plan = defrag.plan_moves(
-            [self.view(replay, node) for node in replay.machines],
-            [defrag.Wish(key, task.workload.size) for key, task in tasks.items()],
-            replay.now,
-            self.terms.max_moves - len(self._recent),
-        )
-        for freed in plan.freed:
-            for move in freed.moves:
-                task = replay.running[int(move.running.key)].task
-                lost = self.count_loss(replay, task, "moves")
-                replay.move(task, spot_at(replay, move.node, move.mask), lost)
-                self._moved_at[task.number] = replay.now
-                self._recent.append(replay.now)
-            replay.start(tasks[freed.wish.key], spot_at(replay, freed.node, freed.mask))
+    def _note(self, key: Owner, action: Action) -> None:
+        match action:
+            case RetryAt(moment) if moment < self._retry_at.get(key, inf):
+                self._retry_at[key] = moment
+                heapq.heappush(self._retries, (moment, key))
+            case PlaceHolds(holds, _, reason):
+                for node, hold in holds:
+                    heapq.heappush(self._deadlines, (hold.deadline, node))
+                if reason and holds[0].hold.purpose in _WAITED_FOR:
+                    self._tally["holds"] += 1
 
+    def _end_holds(self, node: str, now: float) -> None:
+        for entry in list(review.ended(self._ledger, self._ledger.node_infos[node], now)):
+            self._ledger.edit(node, Edit(entry, present=False))
 
-_MAKERS: dict[Way, type[Preemption | LookAhead | StarvationGuard | Defragmenter]] = {
-    Way.PREEMPTION: Preemption,
-    Way.LOOK_AHEAD: LookAhead,
-    Way.DEFRAG: Defragmenter,
-    Way.STARVATION: StarvationGuard,
-}
-
-
-def interventions(
-    ways: list[Way], trace: Trace, terms: Terms, tally: Counter[str]
-) -> list[Intervention]:
-    """They count what they do in `tally`."""
-    return [maker(trace, terms, tally) for way, maker in _MAKERS.items() if way in ways]
-
-
-def _urgency(waiter: Waiter) -> tuple[int, int]:
-    return -waiter.task.priority, waiter.ticket
+    def _store_holds(self) -> None:
+        ledger = self._ledger
+        for name, edits in list(ledger.edits.items()):
+            stored = edited(ledger.nodes[name].holds_and_restrictions, edits)
+            ledger.observe_node(replace(ledger.nodes[name], holds_and_restrictions=stored))
+            ledger.discard_edits(name, edits)

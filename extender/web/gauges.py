@@ -7,8 +7,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from extender.core.fleet import Fleet
+from extender.core.holds import Purpose
 from extender.core.ledger import Ledger
-from extender.core.room.node_view import Why
 from extender.core.status.fleet import node_counts
 from extender.core.status.summary import Summary
 from extender.core.status.supply import SizeSupply, Supply, supplies
@@ -16,7 +16,7 @@ from extender.core.status.waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"
-_WHYS = (*Why, "gang", "composing")
+_WHYS = tuple(purpose.value for purpose in Purpose if purpose is not Purpose.OTHER)
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
 _MOST_NAMESPACES = 50
 _OTHER_NAMESPACES = "_other"  # No namespace can have this name.

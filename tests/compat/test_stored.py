@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from extender.core import allocate
-from extender.core.gangs.holds import holds_by_gang
+from extender.core.holds import gang_owner
 from extender.core.ledger import Ledger
 from extender.fabrics.composable.device_health import HEALTH
 from extender.fabrics.composable.objects import Growth, Request
@@ -67,9 +67,9 @@ def test_a_hold_serves_its_holder_and_yields_only_to_a_higher_priority():
     owner = {"ownerReferences": [{"uid": "uid-job", "controller": True}]}
     assert seat(ledger, 2, priority=100) is None
     assert seat(ledger, 2, priority=101) == seat(ledger, 2, metadata=owner) == ("8", "9")
-    (planned,) = holds_by_gang(ledger)["default/ring"]
-    assert planned.is_staged
-    assert (planned.key, planned.hold.deadline) == ("gang:default/ring", YEAR_2100)
+    ((_, planned),) = ledger.holds_of(gang_owner("default/ring"))
+    assert planned.staged
+    assert (planned.owner, planned.deadline) == (gang_owner("default/ring"), YEAR_2100)
 
 
 @pytest.mark.parametrize(("case", "why"), [("blocked", "is away"), ("resting", "it is resting")])

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
 from extender.core.allocate import find_placement
-from extender.core.gangs.holds import staged_hold
 from extender.core.holds import Restriction
 from extender.lab import container, h100
+from tests.doubles.holds import make_hold
 from tests.doubles.pictured import NOW, World, gang_of, scattered, withholding
 
 MESH = {
@@ -91,7 +91,7 @@ def test_the_idle_set_that_the_summary_speaks_of_is_named_even_if_others_are_nea
         ({"gpus": 1, "says": "Insufficient cpu"}, "scheduler", "scheduler's message"),
         ({"gpus": 1}, "scheduler", "is running"),
         ({"gpus": 1, "annotations": gang_of("g", 3)}, "gang", "Create the 2 missing pods"),
-        ({"gpus": 1, "annotations": gang_of("g", "two")}, "gang", "Correct the gang's size"),
+        ({"gpus": 1, "annotations": gang_of("g", "two")}, "gang", "Correct what the message"),
         ({"gpus": 8, "labels": LEADER_OF_THREE}, "gang", "Free 2 more sets"),
     ],
 )
@@ -201,7 +201,8 @@ def test_a_replacement_member_is_judged_by_its_gangs_own_domain():
 def test_a_gang_whose_nodes_are_changing_hears_what_it_waits_for():
     world = one_node()
     world.member("p", 8, "g", 1)
-    world.ledger.add_hold("a", staged_hold("default/g", "uid-p", (*"01234567",), NOW + 60))
+    plan = {"why": "gang", "holder": "gang default/g", "deadline": NOW + 60}
+    world.ledger.add_hold("a", make_hold("staged:uid-p", "01234567", **plan))
     world.ledger.add_restriction(
         "a", Restriction(source="nvlink", blocked="its interfaces are attaching")
     )

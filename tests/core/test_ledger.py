@@ -10,7 +10,7 @@ from extender.core.allocation import Stage
 from extender.core.board import bits
 from extender.core.demand import Demand
 from extender.core.feasible import NodeIndex
-from extender.core.holds import Hold, Restriction
+from extender.core.holds import Restriction
 from extender.core.layout import Device, Layout
 from extender.core.ledger import Ledger
 from extender.core.node import Node
@@ -18,6 +18,7 @@ from extender.core.pod import Pod, Workload
 from extender.core.refusal import UNKNOWN_NODE
 from extender.records.boards import board_topology
 from tests.core.strategies import boards, every_valid_set
+from tests.doubles.holds import make_hold
 
 GPU = "nvidia.com/pgpu"
 H100 = board_topology("hgx-h100", [1, 3, 2, 4, 5, 7, 6, 8]).to_layout()  # Pairs: 01 23 45 67.
@@ -144,7 +145,7 @@ def test_a_pod_seen_before_its_node_is_counted():
 
 def test_a_hold_keeps_out_all_but_its_pod_and_higher_priority():
     ledger = ledger_with(running("a", "0123"))
-    hold = Hold(key="big", devices=tuple("4567"), holder="", why="", deadline=9, priority=5)
+    hold = make_hold("big", "4567", deadline=9, priority=5)
     ledger.add_hold("a", hold)
     assert "held for another pod" in why_not(ledger, 1).text
     assert seat(ledger, 1, priority=5) is None
@@ -162,13 +163,33 @@ def test_an_edit_made_while_an_earlier_one_was_being_stored_is_kept():
     assert seat(ledger, 8)
 
 
-def test_an_offer_keeps_its_nodes_while_the_roster_changes():
-    node_index = NodeIndex()
-    first = node_index.offer({"a", "b"}, 2)
-    second = node_index.offer({"b", *map(str, range(2000))}, 2)
-    third = node_index.offer({"c"}, 2)
-    assert (sorted(first), len(second), list(third)) == (["a", "b"], 2001, ["c"])
-    assert ["c" in first, "7" in first, "a" in second, "b" in second] == [False] * 3 + [True]
+def test_feasible_nodes_stay_the_same_while_the_fleet_changes():
+    node_index, few, many = NodeIndex(), {*"abcdefghi"}, {"b", *map(str, range(2000))}
+    first, second = node_index.compact(few, 9), node_index.compact(many, 9)
+    third = node_index.compact({*"rstuvwxyz"}, 9)
+    assert (set(first), set(second), len(third)) == (few, many, 9)
+    assert ["z" in first, "7" in first, "a" in second, "b" in second] == [False] * 3 + [True]
+
+
+@pytest.mark.report(44)
+def test_equal_feasible_nodes_are_one_object_whatever_came_between():
+    node_index, pools = NodeIndex(), [{f"{pool}{n}" for n in range(20)} for pool in "ab"]
+    *_, first, _, again = [node_index.compact(set(pool), 40) for pool in [*pools, *pools, pools[0]]]
+    assert first is again
+
+
+@pytest.mark.report(48)
+def test_a_fresh_list_is_believed_although_its_versions_are_lower():
+    ledger = ledger_with(running("a", "0123", resource_version=9000), resource_version=9000)
+    restored = Node(name="a", layout=H100, withheld={"7": "fan"}, resource_version=120)
+    ledger.observe_node(restored)
+    assert seat(ledger, 4) == "4567"
+    ledger.forget_node_versions()
+    ledger.observe_node(restored)
+    assert seat(ledger, 4) is None
+    ledger.forget_pod_versions()
+    ledger.observe_pod(pod("a", 4, resource_version=120), 0)
+    assert seat(ledger, 4) == "0123"
 
 
 def layout_of(board):
@@ -236,7 +257,7 @@ class Events(RuleBasedStateMachine):
     def bind(self, data, fate):
         allocation = self.ledger.reservations[self.pick(data, self.ledger.reservations)]
         still_good = allocate.may_take(
-            self.ledger, allocation.pod, allocate.Placement(allocation.node, allocation.devices)
+            self.ledger, allocation.pod, allocate.Placement(allocation.node, allocation.devices), 0
         )
         if fate == "expires" or allocation.pod.uid not in self.stored or not still_good:
             return self.ledger.abandon(allocation)

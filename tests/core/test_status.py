@@ -2,7 +2,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from extender.core.gangs.holds import gang_hold
 from extender.core.holds import Restriction
 from extender.core.selector import Selector
 from extender.core.status.fleet import Query, fleet_status
@@ -11,6 +10,7 @@ from extender.core.status.nodes import mentions, node_status
 from extender.core.status.summary import Summary
 from extender.kube.snapshot import Scope
 from extender.records.boards import TABLES, board_topology
+from tests.doubles.holds import make_hold
 from tests.doubles.pictured import NOW, World, busy_day, gang_of, scattered, withholding
 
 
@@ -94,7 +94,7 @@ def test_a_change_in_flight_shows_its_source_its_effect_and_its_deadline():
     world = World()
     world.node("a")
     mark = Restriction(source="composable", withheld=(("7", "attaching"),), deadline=NOW + 9)
-    world.ledger.add_hold("a", mark)
+    world.ledger.add_restriction("a", mark)
     (shown,) = look(world).restrictions.items
     assert (shown.source, shown.withheld, shown.expires_in) == ("composable", {"7": "attaching"}, 9)
     assert node_status(world.ledger.node_infos["a"], NOW).devices[7].withheld == "attaching"
@@ -107,7 +107,8 @@ def test_gangs_that_wait_come_first_and_each_says_how_far_it_is():
     world.running("done-0", "a", "01", annotations=gang_of("done", 2))
     world.member("few-0", 2, "few", 3)
     world.member("kept-0", 8, "kept", 1)
-    world.ledger.add_hold("b", gang_hold("default/kept", "uid-kept-0", (*"01234567",), NOW + 60))
+    plan = {"why": "gang", "holder": "gang default/kept", "deadline": NOW + 60}
+    world.ledger.add_hold("b", make_hold("uid-kept-0", "01234567", **plan))
     assert [(gang.state, gang.members, gang.domains) for gang in look(world).gangs.items] == [
         ("incomplete", 1, []),
         ("held", 1, ["rack-2"]),

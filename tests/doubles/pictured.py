@@ -2,11 +2,12 @@
 
 import random
 
-from extender.core.holds import Hold, Restriction
+from extender.core.holds import Restriction
 from extender.kube.snapshot import Scope, Snapshot
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
 from extender.records.base import write_time
+from tests.doubles.holds import make_hold
 
 NOW = 1_800_000_000.0
 
@@ -15,7 +16,7 @@ class World:
     """Every node is an H100 unless given a topology: its pairs are 0+1, 2+3, 4+5 and 6+7."""
 
     def __init__(self, scope=None):
-        self.snapshot, self.scope = Snapshot(), scope or Scope()
+        self.snapshot = Snapshot(scope or Scope())
         self.ledger = self.snapshot.ledger
         self.objects = {}
 
@@ -24,7 +25,7 @@ class World:
         topology = h100() if topology is None else topology
         node = manifests.node(name, topology, labels=labels, **options)
         node["spec"]["unschedulable"] = cordoned
-        self.snapshot.add_node(node, self.scope)
+        self.snapshot.add_node(node)
 
     def pod(self, name, gpus, *, age=60, says=None, status=None, terminating=False, **options):
         metadata = {"uid": f"uid-{name}", "creationTimestamp": write_time(NOW - age)}
@@ -47,7 +48,7 @@ class World:
 
     def hold(self, node, devices, pod, why="preemption", key=None):
         key = key or f"uid-{pod}"
-        hold = Hold(key=key, devices=(*devices,), holder=pod, why=why, deadline=NOW + 300)
+        hold = make_hold(key, devices, holder=pod, why=why, deadline=NOW + 300)
         self.ledger.add_hold(node, hold)
 
 
@@ -88,7 +89,7 @@ def busy_day(nodes):
             world.running(pod, name, devices, namespace=namespace, terminating=evicted)
         if number % 200 == 8:
             reason = "its NVLink interfaces are joining a partition"
-            world.ledger.add_hold(
+            world.ledger.add_restriction(
                 name, Restriction(source="nvlink", blocked=reason, deadline=NOW + 420)
             )
     world.pod("pretrain", 8, namespace="research", age=1260)

@@ -314,7 +314,7 @@ def test_a_pod_group_may_be_installed_late_and_may_have_more_pods_than_it_needs(
     extender, _ = lab.start_fabricfit()
     names = ["a", "b", "c"]
     lab.create_pods(pod(name, 8, labels={"scheduling.x-k8s.io/pod-group": "mpi"}) for name in names)
-    lab.wait_refused("a", "gang default/mpi has no PodGroup; create it")
+    lab.wait_refused("a", "gang default/coscheduling/mpi has no PodGroup; create it")
 
     group = "scheduling.x-k8s.io"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}

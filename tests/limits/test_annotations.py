@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 
 from extender.core import allocate
 from extender.core.ledger import Ledger
-from extender.core.pod import Workload
-from extender.core.room.candidates import Price, cheapest
-from extender.core.room.node_view import NodeView, RunningPod
+from extender.core.room.candidates import NodeView, Price, RunningPod, candidates_on
 from extender.core.status.nodes import node_status
 from extender.core.status.summary import Summary
 from extender.core.status.supply import supplies
@@ -236,9 +234,9 @@ def place_and_clear(record):
         assert is_valid_set(record, seat.devices)
         ledger.reserve(pod, *seat, NOW)
     draw(ledger)
-    residents = tuple(RunningPod(str(at), 1 << at, Workload(1), 0.0) for at in range(64))
-    site = NodeView("odd", node.layout.board, 0, residents)
-    return len(cheapest(site, 4, lambda resident: Price(int(resident.key), 1)).victims)
+    running = [RunningPod(str(at), 1 << at, Price(at, 1)) for at in range(64)]
+    view = NodeView(node.layout.board, 0, running)
+    return len(min(candidates_on(view, 4, lambda _: True)).blockers)
 
 
 @pytest.mark.parametrize(

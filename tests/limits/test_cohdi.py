@@ -40,7 +40,7 @@ def use(world):
     async def run():
         await store_holds(world.extender, "box")
         await Reporter(*world.parts).report()
-        await ScaleUp(*world.parts).end_growths()
+        await ScaleUp(*world.parts, None).end_growths()
         await ScaleDown(*world.parts).give_back()
         world.marker.update_all()
         await store_holds(world.extender, "box")
@@ -53,7 +53,7 @@ def use(world):
 def test_the_growth_that_is_spoilt_below_holds_its_node():
     world = growing(GROWTH)
     use(world)
-    assert [hold.key for hold in world.ledger.nodes["box"].holds_and_restrictions] == ["train"]
+    assert [hold.owner.name for hold in world.ledger.nodes["box"].holds_and_restrictions] == ["train"]
 
 
 def test_an_extreme_in_any_field_of_a_growth_does_no_harm():

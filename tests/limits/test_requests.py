@@ -217,6 +217,6 @@ def test_odd_nodes_and_pods_that_the_api_server_accepts_harm_no_other(served):
     for name, options in pods.items():
         lab.create_pod(name, **options)
         assert not served.filter(name, "a", "b", *nodes)["Error"]
-    for name, complaint in {"crowd": "the limit is 256", "unsized": "has a bad size"}.items():
+    for name, complaint in {"crowd": "the limit is 4096", "unsized": "has a bad size"}.items():
         wait_for(lambda n=name, c=complaint: c in str(served.filter(n, "b")), complaint)
     served.assert_unharmed()

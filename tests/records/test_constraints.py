@@ -1,6 +1,6 @@
 from extender.lab.manifests import pod
-from extender.records.constraints import read_constraints, read_requests
-from extender.scheduler.room.budgets import PodDisruptionBudgets
+from extender.records.budgets import read_budget
+from extender.records.constraints import read_constraints
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -9,13 +9,12 @@ def cpu(amount, **more):
     return {"resources": {"requests": {"cpu": amount}}, **more}
 
 
-def footprint(**options):
-    return read_constraints(pod("a", 1, metadata={"uid": "a"}, **options))
+def constraints(**options):
+    return read_constraints(pod("a", 1, **options))
 
 
-def apart_from(app, key="kubernetes.io/hostname"):
-    term = {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
-    return {"podAntiAffinity": {REQUIRED: [term]}}
+def read_requests(spec):
+    return read_constraints({"spec": spec}).requests
 
 
 def test_requests_are_those_of_the_hungriest_stage_plus_overhead():
@@ -30,52 +29,42 @@ def test_a_node_must_match_the_selector_and_one_affinity_term():
     by_zone = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]}
     by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["special"]}]}
     affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [by_zone, by_name]}}}
-    terms = footprint(nodeSelector={"pool": "x"}, affinity=affinity).terms
+    rules = constraints(nodeSelector={"pool": "x"}, affinity=affinity).node_rules
 
     def matches(name, **labels):
-        return any(term.matches(name, labels) for term in terms)
+        return rules.mismatch(name, labels) is None
 
     assert matches("any", pool="x", zone="east") and matches("special", pool="x")
     assert not matches("any", pool="x") and not matches("special", zone="east")
 
 
-def test_anti_affinity_clashes_in_both_directions_and_is_checkable_only_per_node():
-    loner, web = footprint(affinity=apart_from("web")), footprint(labels={"app": "web"})
-    assert loner.clashes_with(web) and web.clashes_with(loner)
-    assert not web.clashes_with(web)
-    assert not loner.reaches_beyond_node
-    assert footprint(affinity=apart_from("web", "zone")).reaches_beyond_node
+def test_a_host_port_is_shared_only_between_protocols_and_addresses():
+    def port(**more):
+        return constraints(containers=[{"ports": [{"hostPort": 53, **more}]}]).ports[0]
+
+    assert port().conflicts_with(port(protocol="TCP", hostIP="10.0.0.1"))
+    assert not port().conflicts_with(port(protocol="UDP"))
+    assert not port(hostIP="10.0.0.2").conflicts_with(port(hostIP="10.0.0.1"))
 
 
-def test_a_host_port_is_shared_only_between_protocols():
-    def listening(**more):
-        return footprint(containers=[{"ports": [{"hostPort": 53, **more}]}])
-
-    assert listening().excludes(listening(protocol="TCP"))
-    assert not listening().clashes_with(listening(protocol="UDP"))
-
-
-def test_spreading_may_keep_two_pods_apart_but_need_not():
-    rule = {"labelSelector": {}, "topologyKey": "kubernetes.io/hostname", "maxSkew": 2}
-    spread = footprint(topologySpreadConstraints=[rule | {"whenUnsatisfiable": "DoNotSchedule"}])
-    assert spread.clashes_with(footprint()) and footprint().clashes_with(spread)
-    assert not spread.excludes(footprint())
+def test_pods_that_ask_alike_share_their_constraints():
+    assert constraints(labels={"a": "1"}) is constraints(labels={"a": "2"})
 
 
 def test_a_request_too_large_to_read_fits_no_node():
     assert read_requests({"containers": [cpu("1e300")]})["cpu"] > 1000 * 2**63
 
 
-def test_a_budget_covers_its_own_namespace_and_allows_nothing_until_it_is_recounted():
-    def budget(name, spec, observed):
-        status = {"disruptionsAllowed": 3, "observedGeneration": observed}
-        metadata = {"namespace": "team", "name": name, "generation": 2}
-        return {"metadata": metadata, "spec": spec, "status": status}
+def budget(spec, observed=2, **status):
+    metadata = {"namespace": "team", "name": "b", "generation": 2}
+    status |= {"disruptionsAllowed": 3, "observedGeneration": observed}
+    return read_budget({"metadata": metadata, "spec": spec, "status": status})
 
-    everything = {"selector": {}}
-    budgets = PodDisruptionBudgets(
-        [budget("all", everything, 2), budget("edited", everything, 1), budget("none", {}, 2)]
-    )
-    assert budgets.covering("team", {}) == ("team/all", "team/edited")
-    assert budgets.covering("other", {}) == ()
-    assert budgets.allowance == {"team/all": 3, "team/edited": 0}
+
+def test_a_budget_allows_nothing_until_it_is_recounted():
+    assert (budget({}).allowed, budget({}, observed=1).allowed) == (3, 0)
+
+
+def test_a_budget_with_no_selector_covers_nothing_and_an_empty_one_everything():
+    assert budget({}).selector is None
+    assert budget({"selector": {}}).selector.matches({})

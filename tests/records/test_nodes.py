@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from extender.core.holds import Hold, Restriction
+from extender.core.holds import Restriction
 from extender.core.selector import Selector
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
 from extender.records.nodes import read_node
+from tests.doubles.holds import make_hold
 
 TOPOLOGY, STATUS = "fabricfit.io/topology", "fabricfit.io/status"
 PAIR = {
@@ -74,9 +75,11 @@ def test_the_plugins_and_the_operators_withholding_add_up():
     assert found.withheld == {"0": "fan", "1": "Xid 79"}
 
 
-def test_marks_come_back_as_they_were_stored_and_none_leave_no_annotation():
+def test_holds_and_restrictions_come_back_as_they_were_stored_and_none_leave_no_annotation():
     marks = (
-        Hold(key="u", devices=("0",), holder="ns/p", why="gang", deadline=100, priority=0),
+        make_hold("u", "0", deadline=100, priority=0),
+        make_hold("staged:gang:ns/g", "1", deadline=100, since=5, gang="ns/g", backfill_until=50),
+        make_hold("owner:u", "2", deadline=100, why="from a later release"),
         Restriction(source="composable", withheld=(("1", "attaching"),), deadline=200),
     )
     assert read_holds_and_restrictions(write_holds_and_restrictions(marks)) == marks

@@ -60,7 +60,14 @@ def test_an_unreadable_hint_is_ignored_with_advice():
             },
             True,
         ),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, False),
+        (
+            {
+                "topologySpreadConstraints": [
+                    {"whenUnsatisfiable": "DoNotSchedule", "topologyKey": "zone", "maxSkew": 1}
+                ]
+            },
+            False,
+        ),
         ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, True),
     ],
 )

@@ -42,7 +42,7 @@ def knowing(*pods):
 
 def seat(extender, obj, nodes="a"):
     """The node and devices that filter answers with, as "a:01", or else why it refuses node a."""
-    verdict = filter_nodes(extender, read_pod(obj), set(nodes))
+    verdict = filter_nodes(extender, lambda *_: None, read_pod(obj), set(nodes))
     if not verdict.passed:
         return next(reason.cause for reason, names in verdict.refused.items() if "a" in names)
     allocation = extender.ledger.allocations[obj["metadata"]["uid"]]

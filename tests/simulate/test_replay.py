@@ -30,18 +30,6 @@ def spans(outcome):
     return [(run.task.number, run.start, run.end) for run in sorted(outcome.runs)]
 
 
-class At:
-    """An intervention that does one thing at one moment."""
-
-    def __init__(self, moment, deed):
-        self.moment, self.deed = moment, deed
-
-    def act(self, replay):
-        replay.wake_at(self.moment)
-        if replay.now == self.moment:
-            self.deed(replay)
-
-
 def test_the_oldest_pod_that_fits_starts_first_and_one_that_does_not_blocks_nobody():
     work = tasks((0, 10, 4), (1, 10, 8), (2, 8, 4), (3, 5, 4))
     outcome = Replay(machines(1), Placer()).play(work)
@@ -57,7 +45,7 @@ def test_a_policy_hears_of_a_lifetime_only_once_it_is_over():
     heard = []
 
     class Listener(Placer):
-        def place(self, fleet, job, now):
+        def place(self, fleet, job, now, allowed):
             heard.append(("place", now, job.duration))
             return super().place(fleet, job, now)
 
@@ -70,10 +58,10 @@ def test_a_policy_hears_of_a_lifetime_only_once_it_is_over():
 
 def test_a_policy_that_gives_away_a_busy_device_is_stopped():
     class Careless(Placer):
-        def place(self, fleet, job, now):
+        def place(self, fleet, job, now, allowed):
             return HostSet(fleet.hosts["node-0"], 1)
 
-    with pytest.raises(ValueError, match="not free"):
+    with pytest.raises(ValueError, match="busy devices"):
         Replay(machines(1), Careless()).play(tasks((0, 5, 1), (1, 5, 1)))
 
 
@@ -91,31 +79,6 @@ def test_pods_that_never_end_leave_the_rest_counted_as_never_started():
     outcome = Replay(fleet, Placer()).play(tasks((0, inf, 4), (1, inf, 8), (2, inf, 2)))
     result = score(outcome, fleet)
     assert (result.pods, result.never_started, result.peak_share) == (2, 1, 0.75)
-
-
-def test_a_kept_set_drains_for_its_task_while_younger_pods_wait():
-    work = tasks((0, 10, 1), (1, 5, 8), (8, 10, 1))
-    keep = At(2, lambda replay: replay.keep(work[1], HostSet(replay.fleet.hosts["node-0"], 0xFF)))
-    outcome = Replay(machines(1), Placer(), [keep]).play(work)
-    assert spans(outcome) == [(0, 0, 10), (1, 10, 15), (2, 15, 25)]
-
-
-@pytest.mark.parametrize(("lost", "end"), [(inf, 19), (1, 16), (0, 15)])
-def test_an_evicted_task_queues_again_and_redoes_the_work_that_it_lost(lost, end):
-    work = tasks((0, 10, 1), (1, 5, 8))
-    evict = At(4, lambda replay: replay.evict(work[0], lost))
-    outcome = Replay(machines(1), Placer(), [evict]).play(work)
-    assert spans(outcome) == [(0, 0, 4), (0, 9, end), (1, 4, 9)]
-
-
-def test_a_moved_task_has_a_run_on_each_node():
-    work = tasks((0, 10, 1))
-    move = At(4, lambda replay: replay.move(work[0], HostSet(replay.fleet.hosts["node-1"], 1)))
-    outcome = Replay(machines(2), Placer(), [move]).play(work)
-    assert [(run.node, run.start, run.end) for run in outcome.runs] == [
-        ("node-0", 0, 4),
-        ("node-1", 4, 10),
-    ]
 
 
 @pytest.mark.parametrize("board", ["hgx-h100", "hgx-a100-16gpu", "hgx-2-v100-16gpu"])

@@ -10,8 +10,7 @@ from extender.core.pod import Workload
 from extender.records.boards import board_topology
 from extender.simulate import shape
 from extender.simulate.replay import Replay
-from extender.simulate.room import Way, interventions
-from extender.simulate.room_makers import Terms
+from extender.simulate.room import Room, Terms, Way
 from extender.simulate.score import score
 from extender.simulate.synthetic import synthetic_trace
 from extender.simulate.trace import Task, Trace
@@ -29,8 +28,7 @@ def replay(rows, *ways, nodes=1, **terms):
         Task(n, at, run, Workload(size), *more) for n, (at, run, size, *more) in enumerate(rows)
     ]
     tally = Counter()
-    makers = interventions(list(ways), Trace("test", tasks), Terms(**terms), tally)
-    runs = Replay(machines(nodes), Placer(), makers).play(tasks).runs
+    runs = Replay(machines(nodes), Placer(), Room(ways, Terms(**terms), tally)).play(tasks).runs
     starts = [sorted(run.start for run in runs if run.task is task) for task in tasks]
     return starts, tally
 
@@ -57,22 +55,23 @@ def test_the_guard_lets_a_large_job_through_a_stream_and_higher_priority_through
     assert replay(rows)[0][-2][0] > 20_000
     starts, tally = replay(rows, Way.STARVATION, starvation_after="10m")
     assert starts[-2:] == [[850], [700]]
-    assert tally == {"holds": 1}
+    assert tally == {"holds": 2}, "the second replaces the one that the urgent job entered"
 
 
-def test_defragmentation_moves_a_movable_job_at_its_next_run_and_within_its_limit():
+def test_defragmentation_moves_a_movable_job_within_its_limit():
     rows = [(0, DAY, 4, 0, True), (0, 10, 4), (1, DAY, 4), (20, 60, 8)]
     assert replay(rows, Way.DEFRAG, nodes=2, max_moves=0)[0][3] == [DAY]
-    starts, tally = replay(rows, Way.DEFRAG, nodes=2, defrag_every="5m")
-    assert (starts[0], starts[3], tally["moves"]) == ([0, 300], [300], 1)
+    starts, tally = replay(rows, Way.DEFRAG, nodes=2)
+    assert (starts[0], starts[3], tally["moves"]) == ([0, 20], [20], 1)
 
 
 def test_all_four_together_start_every_job_on_a_valid_set():
     fleet, tally = machines(3), Counter()
     tasks = synthetic_trace(24, {1, 2, 4, 8}, seed=1).all_movable().tasks[:1500]
     trace = Trace("test", [task._replace(priority=task.number % 11 // 9) for task in tasks])
-    makers = interventions(list(Way), trace, Terms(), tally)
-    result = score(Replay(fleet, Placer(), makers).play(trace.tasks), fleet)
+    result = score(
+        Replay(fleet, Placer(), Room(list(Way), Terms(), tally)).play(trace.tasks), fleet
+    )
     assert (result.pods, result.never_started, result.invalid_sets) == (len(tasks), 0, 0)
     assert min(tally["evictions"], tally["holds"], tally["moves"]) > 0
 
@@ -88,7 +87,7 @@ def test_the_command_shows_the_policy_with_and_without(tmp_path):
     flags = ["--make-room=defrag", "--all-movable", "--room=defrag_every=1m", "--output=json"]
     rows = json.loads(simulate(tmp_path, *flags).stdout)["policies"]
     assert rows["fabricfit+defrag"]["moves"] == 1
-    assert rows["fabricfit+defrag"]["mean_wait_seconds"]["8"] == 40
+    assert rows["fabricfit+defrag"]["mean_wait_seconds"]["8"] == 0
     assert rows["fabricfit"]["mean_wait_seconds"]["8"] == DAY - 20
 
 

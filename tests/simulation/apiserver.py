@@ -61,7 +61,13 @@ def selects(selector, obj):
 
 class ApiServer:
     def __init__(self, chance):
-        self.objects = {"nodes": {}, "pods": {}, "leases": {}}
+        self.objects = {
+            "nodes": {},
+            "pods": {},
+            "leases": {},
+            "poddisruptionbudgets": {},
+            "namespaces": {},
+        }
         self.version = self.compacted = 1
         self.changes = []
         """Those after the version `compacted`."""
@@ -120,12 +126,10 @@ class ApiServer:
 
     def answer(self, method, path, params, body):
         match method, path.split("/")[3:]:
-            case "GET", ["pods" | "nodes" as kind]:
+            case "GET", [*_, kind] if kind in self.objects:
                 return self._page(kind, params)
             case "GET", [*_, "pods" | "nodes" | "leases" as kind, name]:
                 return self.get(kind, name)
-            case "GET", ["v1", "poddisruptionbudgets"]:
-                return {"metadata": {}, "items": []}
             case "PATCH", ["nodes" as kind, name] | [_, _, "pods" as kind, name, "status"]:
                 return self.patch(kind, name, body)
             case "POST", [_, _, "pods", name, "binding"]:

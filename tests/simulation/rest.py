@@ -63,11 +63,14 @@ def leftovers(world):
             "gangs",
             "finished",
             "edits",
+            "groups",
+            "nominees",
+            "untried",
         ):
             if left := getattr(ledger, name):
                 yield f"extender {pair.name} still has {name}: {sorted(left)}"
-        if extender.attempts:
-            yield f"extender {pair.name} still has attempts: {sorted(extender.attempts)}"
+        if ledger.bound.by_uid or ledger.bound.leaving or extender.handle.queue.lines:
+            yield f"extender {pair.name} still has bound pods, or groups in its queue"
     for name, machine in world.machines.items():
         if machine.fabric and machine.fabric.on:
             yield f"partitions {sorted(machine.fabric.on)} of {name} are still active"

@@ -53,7 +53,7 @@ def assert_caught(failure, guarantee, words):
 
 
 def test_freeing_the_set_of_a_timed_out_bind_without_a_fence_is_caught(monkeypatch, first_failure):
-    async def give_up(binder, allocation):
+    async def give_up(binder, allocation, sent_by):
         binder._ledger.abandon(allocation)
         binder._in_doubt.pop(allocation.pod.uid, None)
 
@@ -77,7 +77,7 @@ def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch, first_failure
 
 
 def test_waking_nobody_is_caught(monkeypatch, first_failure):
-    monkeypatch.setattr(Requeuer, "_due", lambda waker: [])
+    monkeypatch.setattr(Requeuer, "requeue", lambda requeuer, pods: None)
     assert_caught(first_failure("watches", steps=300), "stuck", "waits beside")
 
 
@@ -142,7 +142,7 @@ def test_a_partition_that_is_never_released_is_caught(monkeypatch, first_failure
     assert_caught(first_failure(steps=300), "leak", "still active")
 
 
-@pytest.mark.parametrize("loop", [(Requeuer, "_due"), (Activator, "_outlook")])
+@pytest.mark.parametrize("loop", [(Ledger, "take_changed_groups"), (Activator, "_outlook")])
 def test_an_exception_that_a_loop_survives_is_caught(monkeypatch, first_failure, loop):
     monkeypatch.setattr(*loop, lambda _: {}["planted"])
     assert_caught(first_failure(), "exception", "KeyError: 'planted'")

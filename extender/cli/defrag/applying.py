@@ -1,22 +1,21 @@
-"""Carries out one set's moves: check, hold, look again, and only then evict."""
+"""Carries out one plan's moves: check, hold, look again, and only then evict."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
-from extender.cli.defrag.cluster import Cluster, read_history
-from extender.cli.defrag.planning import HOUR, Request
-from extender.core.holds import Edit, Hold, HoldOrRestriction, edited, owner_key, size_key
-from extender.core.pod import Pod
-from extender.core.room.defrag import Freed, Move
-from extender.core.room.node_view import Why
+from extender.cli.defrag.planning import Freed, Proposal
+from extender.core.holds import Edit, Hold, HoldOrRestriction, NodeHold, edited
+from extender.core.node import PastMove
+from extender.core.policies.defrag import Move
+from extender.core.room.moves import HOUR, MoveLimits
 from extender.kube.api import Annotations, Api
 from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
-from extender.kube.snapshot import read_one_node
+from extender.kube.snapshot import Scope, read_one_node
 from extender.records.base import BadRecord, Json
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
-from extender.records.moves import MoveEntry, Moves
+from extender.records.moves import with_move
 from extender.runtime.errors import UserError
 from extender.runtime.loops import Clock
 
@@ -28,113 +27,88 @@ class Overtaken(Exception):
 
 
 class Applier:
-    def __init__(self, api: Api, cluster: Cluster, request: Request, clock: Clock) -> None:
-        self._api, self._cluster, self._request, self._clock = api, cluster, request, clock
-        self._ledger = cluster.ledger
+    def __init__(
+        self, api: Api, scope: Scope, proposal: Proposal, limits: MoveLimits, clock: Clock
+    ) -> None:
+        self._api, self._scope, self._limits, self._clock = api, scope, limits, clock
+        self._nodes = proposal.nodes
         self._events = Recorder(api, "fabricfit-defrag", clock)
         self._written: set[tuple[str, Hold]] = set()
 
     async def apply(self, freed: Freed) -> str | None:
         """None on success; otherwise what stopped it, and how far it got."""
-        pods = [self._ledger.pods[move.running.key] for move in freed.moves]
-        grace = max(self._cluster.footprints[pod.uid].grace for pod in pods)
-        deadline = self._clock() + grace + self._request.hold
-        target = freed.node, self._target(freed, deadline)
-        landings = [(move.node, self._landing(move, deadline)) for move in freed.moves]
+        targets, moves = freed.plan
+        landings = [move.landing for move in moves]
         asked = evicted = 0
         try:
-            for pod in pods:
+            for pod, _ in moves:
                 await self._api.evict(pod.namespace, pod.name, pod.uid, dry_run=True)
-            await self._secure([*landings, target], freed)
-            for pod, landing in zip(pods, landings, strict=True):
-                await self._record(pod, freed.node, landing)
+            await self._secure([*landings, *targets], {move.pod.uid for move in moves})
+            for move in moves:
+                await self._record(move)
                 asked += 1
-                await self._api.evict(pod.namespace, pod.name, pod.uid)
+                await self._api.evict(move.pod.namespace, move.pod.name, move.pod.uid)
                 evicted += 1
-                self._announce_move(pod, landing, target)
-            self._announce_set(freed, target[1])
+                self._announce_move(move, targets)
+            self._announce_sets(freed)
         except (ApiError, BadRecord, Overtaken, UserError) as error:
             # An eviction that got no answer may have happened, and its pod then needs its landing.
             doubtful = isinstance(error, ApiError) and error.may_have_happened
-            for node, hold in [*landings[asked if doubtful else evicted :], target]:
+            for node, hold in [*landings[asked if doubtful else evicted :], *targets]:
                 await self._unhold(node, hold)
-            return f"stopped after {evicted} of {len(pods)} moves: {error}"
+            return f"stopped after {evicted} of {len(moves)} moves: {error}"
         finally:
             await self._events.flush()
         return None
 
-    def _target(self, freed: Freed, deadline: float) -> Hold:
-        layout = self._ledger.node_infos[freed.node].layout
-        pod = self._ledger.pods.get(freed.wish.key)
-        return Hold(
-            key=pod.uid if pod else size_key(layout.resource, freed.wish.size),
-            devices=layout.ids(freed.mask),
-            holder=pod.namespaced_name if pod else f"any {freed.wish.size}-GPU pod",
-            why=Why.DEFRAG.value,
-            deadline=deadline,
-            priority=pod.priority if pod else None,
-        )
-
-    def _landing(self, move: Move, deadline: float) -> Hold:
-        pod = self._ledger.pods[move.running.key]
-        return Hold(
-            key=owner_key(pod.owner or ""),
-            devices=self._ledger.node_infos[move.node].layout.ids(move.mask),
-            holder=f"the replacement of {pod.namespaced_name}",
-            why=Why.DEFRAG.value,
-            deadline=deadline,
-        )
-
-    async def _secure(self, holds: list[tuple[str, Hold]], freed: Freed) -> None:
+    async def _secure(self, holds: Sequence[NodeHold], moving: set[str]) -> None:
         for node, hold in holds:
             await self._hold(node, hold)
         await asyncio.sleep(_SETTLE)
-        moving = {move.running.key for move in freed.moves}
         for node, hold in holds:
-            snapshot = await read_one_node(self._api, node, self._clock(), self._cluster.scope)
-            ledger = snapshot.ledger
+            ledger = (await read_one_node(self._api, node, self._clock(), self._scope)).ledger
             info = ledger.node_infos.get(node)
             if info is None or info.closed or info.node.cordoned:
                 raise Overtaken(f"{node} no longer takes GPU pods")
-            mask = info.layout.mask(hold.devices)
-            going = moving | {uid for uid, pod in ledger.pods.items() if pod.terminating}
+            mask, going = info.layout.mask(hold.devices), {*moving, *ledger.bound.leaving}
             staying = any(mask & owned for uid, owned in info.owners.items() if uid not in going)
             if staying or mask & info.withheld:
                 raise Overtaken(f"GPUs {','.join(hold.devices)} of {node} were taken meanwhile")
 
-    async def _record(self, pod: Pod, source: str, landing: tuple[str, Hold]) -> None:
+    async def _record(self, move: Move) -> None:
         """Before the eviction, so that a crash cannot hide a move from the next run's limits."""
-        node, hold = landing
-        at = datetime.fromtimestamp(int(self._clock()), UTC)
-        entry = MoveEntry(owner=pod.owner or "", at=at, node=node, devices=hold.devices)
-        await self._api.edit_node(source, lambda obj: self._with_move(obj, entry))
+        pod, (node, hold) = move
+        past = PastMove(pod.owner or "", self._clock(), node, hold.devices)
+        keep = max(HOUR, self._limits.cooldown)
+        await self._api.edit_node(
+            pod.node or "",
+            lambda obj: with_move(obj["metadata"].get("annotations") or {}, past, keep),
+        )
 
-    def _announce_move(self, pod: Pod, landing: tuple[str, Hold], target: tuple[str, Hold]) -> None:
-        (source, wanted), (node, hold) = target, landing
+    def _announce_move(self, move: Move, targets: Sequence[NodeHold]) -> None:
+        (source, wanted), (node, hold) = move.makes_room_for(targets), move.landing
         message = (
             f"Moved to free GPUs {','.join(wanted.devices)} of {source} for {wanted.holder}; "
             f"GPUs {','.join(hold.devices)} of {node} are held for its replacement"
         )
-        self._events.pod(pod, "Evicted", message, warning=True)
+        self._events.pod(move.pod, "Evicted", message, warning=True)
         self._events.node(node, "SetHeld", _held(node, hold))
 
-    def _announce_set(self, freed: Freed, hold: Hold) -> None:
-        self._events.node(freed.node, "SetHeld", _held(freed.node, hold))
-        if pod := self._ledger.pods.get(freed.wish.key):
-            self._events.pod(pod, "SetHeld", _held(freed.node, hold))
-
-    def _with_move(self, node: Json, entry: MoveEntry) -> Annotations:
-        oldest = self._clock() - max(HOUR, self._request.cooldown)
-        recent = [each for each in read_history(node) if each.at.timestamp() > oldest]
-        return {Moves.KEY: Moves(moves=(*recent, entry)).dump()}
+    def _announce_sets(self, freed: Freed) -> None:
+        pods = {pod.uid: pod for pod in freed.wish.pods}
+        for node, hold in freed.plan.holds:
+            self._events.node(node, "SetHeld", _held(node, hold))
+            if pod := pods.get(hold.owner.name):
+                self._events.pod(pod, "SetHeld", _held(node, hold))
 
     async def _hold(self, node: str, hold: Hold) -> None:
-        known = self._ledger.node_infos[node].holds
+        known = self._nodes[node].holds
 
         def change(obj: Json) -> Annotations:
             entries = _entries_of(obj)
             for other in (each for each in entries if isinstance(each, Hold) and each not in known):
-                if set(other.devices) & set(hold.devices):
+                is_own = any(other.identity == h.identity for n, h in self._written if n == node)
+                if set(other.devices) & set(hold.devices) and not is_own:
                     raise Overtaken(f"{node} now holds those GPUs for {other.holder}")
             return write_holds_and_restrictions(
                 edited(entries, {hold.identity: Edit(hold, present=True)})

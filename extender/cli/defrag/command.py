@@ -7,17 +7,19 @@ import typer
 
 from extender.cli import options
 from extender.cli.defrag.applying import Applier
-from extender.cli.defrag.cluster import Cluster
+from extender.cli.defrag.cluster import read_for_planning
 from extender.cli.defrag.planning import Planner, Request
 from extender.cli.defrag.report import Report
-from extender.cli.scope import Managed, SchedulerNames, parse_scope
-from extender.core.room.defrag import COOLDOWN, MOVES_PER_HOUR
+from extender.cli.scope import DomainLabel, InferGangs, Managed, SchedulerNames, parse_scope
+from extender.core.room.moves import MoveLimits
 from extender.core.units import format_duration, parse_duration
 from extender.kube.api import Api
 from extender.kube.credentials import Credentials
+from extender.records.nodes import DOMAIN_LABEL
 from extender.runtime.errors import UserError
 from extender.runtime.settings import split_names
 
+_LIMITS = MoveLimits()
 _MOST_SETS = 10_000
 _LONGEST = 365 * 86_400
 
@@ -28,7 +30,7 @@ def defrag(
         typer.Option(
             min=1,
             help="Free a set of this many GPUs; repeat it for more.",
-            show_default="a set for each pod that waits",
+            show_default="a set for each pod and gang that waits",
         ),
     ] = None,
     count: Annotated[
@@ -42,15 +44,17 @@ def defrag(
     ] = None,
     max_moves: Annotated[
         int, typer.Option(min=0, help="The most moves in an hour, counting earlier runs.")
-    ] = MOVES_PER_HOUR,
+    ] = _LIMITS.per_hour,
     cooldown: Annotated[
         str, typer.Option(help="How long a pod that was moved stays put.")
-    ] = format_duration(COOLDOWN),
+    ] = format_duration(_LIMITS.cooldown),
     hold: Annotated[
         str, typer.Option(help="How long sets stay held, beyond the pods' grace period.")
-    ] = "10m",
+    ] = format_duration(_LIMITS.hold),
     node_selector: Managed = "",
+    domain_label: DomainLabel = DOMAIN_LABEL,
     scheduler_names: SchedulerNames = "fabricfit",
+    infer_gangs: InferGangs = "",
     output: options.Output = options.Format.TEXT,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -62,23 +66,24 @@ def defrag(
         sizes=(size or []) * count,
         resource=resource,
         schedulers=set(split_names(scheduler_names)),
-        moves_per_hour=max_moves,
-        cooldown=_duration("--cooldown", cooldown),
-        hold=_duration("--hold", hold),
+        limits=MoveLimits(max_moves, _duration("--cooldown", cooldown), _duration("--hold", hold)),
     )
-    scope = parse_scope(node_selector)
+    scope = parse_scope(node_selector, domain_label, infer_gangs)
+    credentials = Credentials(kubeconfig, context)
 
     async def work(api: Api) -> tuple[Report, bool]:
-        cluster = await Cluster.read(api, scope, time.time())
-        proposal = Planner(cluster, request).propose()
+        if apply:
+            options.name_context(credentials)
+        snapshot = await read_for_planning(api, scope, time.time())
+        proposal = Planner(snapshot.ledger, request, time.time()).propose()
         if not apply:
-            return Report(cluster.ledger, proposal, None), False
-        applier = Applier(api, cluster, request, time.time)
-        moving = [freed for freed in proposal.plan.freed if freed.moves]
+            return Report(proposal, None), False
+        applier = Applier(api, scope, proposal, request.limits, time.time)
+        moving = [freed for freed in proposal.freed if freed.plan.moves]
         outcomes = {freed.wish.key: await applier.apply(freed) for freed in moving}
-        return Report(cluster.ledger, proposal, outcomes), any(outcomes.values())
+        return Report(proposal, outcomes), any(outcomes.values())
 
-    report, failed = options.with_api(Credentials(kubeconfig, context), work)
+    report, failed = options.with_api(credentials, work)
     if output is options.Format.JSON:
         options.print_json(report.as_json())
     else:

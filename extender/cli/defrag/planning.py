@@ -1,73 +1,102 @@
-"""Decides which sets `fabricfit defrag` is after and which pods it may move, and plans."""
+"""Decides which sets `fabricfit defrag` is after, and runs the extender's planner for each."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from extender.cli.defrag.cluster import Cluster
-from extender.core.board import union
-from extender.core.holds import owner_key, size_key
+from extender.core.constraints import CORDON, NodeRules, PodConstraints, Toleration
+from extender.core.demand import Demand
+from extender.core.holds import NodeHold, Owner, OwnerKind, pod_owner, size_owner
+from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
-from extender.core.pod import Pod
-from extender.core.room.defrag import Plan, Wish, plan_moves
-from extender.core.room.node_view import (
-    NodeView,
-    RunningPod,
-    Why,
-    drawn_by,
-    lacks_devices,
-    running_pod,
-    view_of,
-)
-from extender.core.units import format_duration
-from extender.records.moves import MoveEntry
+from extender.core.pod import Pod, Workload
+from extender.core.policies import gang
+from extender.core.policies.actions import applying
+from extender.core.policies.defrag import MovePlan, carry_out, plan_moves
+from extender.core.policies.handle import Handle, Options
+from extender.core.policies.turn import Turn
+from extender.core.room.moves import MoveLimits, Moving, why_unknowable
+from extender.core.room.prospects import shape
+from extender.core.room.ways import Obstacle
+from extender.core.steps import run
 from extender.runtime.errors import UserError, suggestion
 
-HOUR = 3600.0
-_STAY_PUT = ("DaemonSet", "Node")  # Controllers that recreate a pod where it was.
+_LOWEST_PRIORITY = -(2**31)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    sizes: Sequence[int]  # With none, the sets for the pods that wait.
+    sizes: Sequence[int]  # With none, the sets for the pods and gangs that wait.
     resource: str | None
     schedulers: Collection[str]
-    moves_per_hour: int
-    cooldown: float
-    hold: float
+    limits: MoveLimits
+
+
+class Wish(NamedTuple):
+    """A pod or a gang that waits, or one set that --size asks for."""
+
+    key: Owner
+    name: str
+    pods: Sequence[Pod]
+    is_real: bool = True
+
+
+class Freed(NamedTuple):
+    wish: Wish
+    plan: MovePlan
 
 
 @dataclass
 class Proposal:
-    plan: Plan = field(default_factory=Plan)
-    resource_of: dict[str, str] = field(default_factory=dict)  # By wish.
-    left_alone: dict[str, str] = field(default_factory=dict)  # A pod's title, to why.
+    nodes: Mapping[str, NodeInfo]  # As they were before any plan.
+    freed: list[Freed] = field(default_factory=list)
+    unmet: list[tuple[Wish, Obstacle]] = field(default_factory=list)
+    left_alone: dict[str, str] = field(default_factory=dict)  # A pod's name, to why.
 
 
 class Planner:
-    def __init__(self, cluster: Cluster, request: Request) -> None:
-        self._cluster, self._ledger, self._request = cluster, cluster.ledger, request
-        self._proposal = Proposal()
-        self._lately_moved: defaultdict[str | None, list[MoveEntry]] = defaultdict(list)
-        for entry in cluster.history:
-            if cluster.now - entry.at.timestamp() < request.cooldown:
-                self._lately_moved[entry.owner].append(entry)
+    """Each plan is entered in the ledger, so that the next one is made around it."""
+
+    def __init__(self, ledger: Ledger, request: Request, now: float) -> None:
+        self._ledger, self._request, self._now = ledger, request, now
+        self._handle = Handle(
+            ledger, Options(schedulers=request.schedulers, move_limits=request.limits)
+        )
+        self._proposal = Proposal(dict(ledger.node_infos))
+        self._failed: dict[Hashable, Obstacle] = {}
 
     def propose(self) -> Proposal:
-        cluster, proposal = self._cluster, self._proposal
-        recent = sum(cluster.now - entry.at.timestamp() < HOUR for entry in cluster.history)
-        allowance = cluster.budgets.allowance.copy()
-        for resource in self._resources():
-            wishes = self._sized(resource) if self._request.sizes else self._waiting(resource)
-            if not wishes:
-                continue
-            limit = max(0, self._request.moves_per_hour - recent - proposal.plan.moves)
-            plan = plan_moves(self._views(resource), wishes, cluster.now, limit, allowance, cluster)
-            allowance -= drawn_by(move.running for freed in plan.freed for move in freed.moves)
-            proposal.plan.freed += plan.freed
-            proposal.plan.unmet += plan.unmet
-            proposal.resource_of |= {wish.key: resource for wish in wishes}
-        return proposal
+        resources = self._resources()
+        turns = list(self._sized(resources[0]) if self._request.sizes else self._waiting(resources))
+        way = Moving(self._ledger, self._now, self._request.limits, 0)
+        for pod in self._ledger.pods.values() if turns else ():
+            is_concerned = pod.movable and pod.node and pod.demand.resource in resources
+            if is_concerned and not pod.terminating and (why := way.why_not(pod)):
+                self._proposal.left_alone[pod.namespaced_name] = f"marked movable, but {why}"
+        for turn in turns:
+            self._plan(turn)
+        return self._proposal
+
+    def _plan(self, turn: Turn) -> None:
+        pod = turn.pods[0]
+        is_plain = not (
+            turn.members or turn.plans() or pod.volume_claims or self._ledger.selected_labels
+        )
+        kind = shape(pod) if is_plain else turn.key
+        plan = self._failed.get(kind) or run(plan_moves(turn))
+        wish = Wish(turn.key, turn.name, turn.pods)
+        if self._request.sizes:
+            wish = wish._replace(name=f"any {pod.size}-GPU pod", is_real=False)
+        if isinstance(plan, Obstacle):
+            self._failed[kind] = plan
+            self._proposal.unmet.append((wish, plan))
+            return
+        list(applying(self._handle, turn.key, carry_out(turn, plan), self._now))
+        if not wish.is_real:
+            ((node, hold),), owner = plan.holds, size_owner(turn.resource, pod.size)
+            hold = replace(hold, owner=owner, holder=wish.name, priority=None)
+            plan = plan._replace(holds=[NodeHold(node, hold)])
+        self._proposal.freed.append(Freed(wish, plan))
 
     def _resources(self) -> list[str]:
         offered = sorted(name for name, fleet in self._ledger.fleets.items() if fleet.hosts)
@@ -80,72 +109,64 @@ class Planner:
             raise UserError(f"the nodes offer {' and '.join(offered)}; choose with --resource")
         return [wanted] if wanted else offered
 
-    def _sized(self, resource: str) -> list[Wish]:
-        hosts = self._ledger.fleets[resource].hosts.values()
-        known = sorted({size for host in hosts for size in host.board.sizes})
-        wishes = []
+    def _sized(self, resource: str) -> Iterator[Turn]:
+        """Each set is planned for a made-up pod that may run on any node but a cordoned one."""
+        ledger = self._ledger
+        known = sorted(
+            {n for host in ledger.fleets[resource].hosts.values() for n in host.board.sizes}
+        )
+        taints = {taint.key for node in ledger.nodes.values() for taint in node.taints} - {
+            CORDON.key
+        }
+        tolerations = tuple(Toleration(key, "", "", "Exists") for key in taints)
+        anywhere = PodConstraints(node_rules=NodeRules(tolerations=tolerations))
         for size in sorted(set(self._request.sizes), reverse=True):
             if size not in known:
                 choices = ", ".join(map(str, known))
                 raise UserError(f"no node has a set of {size}; --size may be {choices}")
-            held = len(self._ledger.holds_for(size_key(resource, size)))
-            numbers = range(held, self._request.sizes.count(size))
-            wishes += [Wish(f"size:{size}:{number}", size) for number in numbers]
-        return wishes
+            held = ledger.holds_for(size_owner(resource, size))
+            # The sets that an earlier run freed count, and are not to be counted twice.
+            taken = [NodeHold(node, replace(h, owner=Owner(OwnerKind.POD, ""))) for node, h in held]
+            ledger.replace_holds(held, taken)
+            for number in range(len(held), self._request.sizes.count(size)):
+                pod = Pod(
+                    uid=f"{size}/{number}",
+                    namespace="",
+                    name="",
+                    demand=Demand(resource, size, ()),
+                    workload=Workload(size),
+                    scheduler=min(self._request.schedulers, default=""),
+                    priority=_LOWEST_PRIORITY,
+                    constraints=anywhere,
+                )
+                ledger.observe_pod(pod, self._now)
+                turn = Turn(self._handle, pod_owner(pod), self._now)
+                turn.waiting = turn.pods = [pod]
+                yield turn
 
-    def _waiting(self, resource: str) -> list[Wish]:
-        wishes = []
-        for pod in sorted(self._ledger.pending.values(), key=lambda pod: pod.queue_order):
-            if pod.demand.resource != resource or pod.scheduler not in self._request.schedulers:
-                continue
-            holds = self._ledger.holds_for(pod.uid)
-            if reason := self._why_not_served(pod):
-                self._proposal.left_alone[pod.namespaced_name] = reason
+    def _waiting(self, resources: Collection[str]) -> Iterator[Turn]:
+        turns = (Turn(self._handle, key, self._now) for key in self._ledger.groups)
+        ours = (turn for turn in turns if turn.waiting and turn.resource in resources)
+        for turn in sorted(ours, key=lambda each: each.order):
+            if reason := self._why_not_served(turn):
+                self._proposal.left_alone[turn.waiting[0].namespaced_name] = reason
             else:
-                kind = pod.uid if holds else self._cluster.kind_of(pod.uid)
-                wishes.append(Wish(pod.uid, pod.size, kind))
-        return wishes
+                yield turn
 
-    def _why_not_served(self, pod: Pod) -> str | None:
-        holds = self._ledger.holds_for(pod.uid) + self._ledger.holds_for(owner_key(pod.owner or ""))
-        if any(hold.why != Why.STARVATION for _, hold in holds):
+    def _why_not_served(self, turn: Turn) -> str | None:
+        """If it is to be served, this gives the turn its pods."""
+        pod = turn.waiting[0]
+        if turn.is_served() or self._ledger.holds_for(Owner(OwnerKind.CONTROLLER, pod.owner or "")):
             return "a set is already held for it"
-        if pod.gang:
-            return "it waits with its gang"
-        if pod.unschedulable and not lacks_devices(pod):
+        if turn.scope:
+            return "its gang asks for a logical partition, which only the extender can plan"
+        if turn.members:
+            wait = run(gang.admit(turn, turn.members))
+            if wait or not turn.pods:
+                return f"its {turn.name} {(wait or turn.group.wait).text}"
+        elif pod.unschedulable and not pod.lacks_gpus:
             return "it waits for something other than GPUs"
-        return pod.demand.problem or self._cluster.why_unknowable(pod.uid)
-
-    def _views(self, resource: str) -> list[NodeView]:
-        node_infos = (self._ledger.node_infos[name] for name in self._ledger.fleets[resource].hosts)
-        return [view_of(info, _firmly_held(info), self._describe) for info in node_infos]
-
-    def _describe(self, pod: Pod, mask: int, since: float) -> RunningPod | None:
-        if pod.terminating:
-            return running_pod(pod, mask, since, leaving=True)
-        if not pod.movable:
-            return None
-        if reason := self._why_not_moved(pod):
-            self._proposal.left_alone[pod.namespaced_name] = f"marked movable, but {reason}"
-            return None
-        budgets = self._cluster.budgets.covering(pod.namespace, pod.labels)
-        return running_pod(pod, mask, since, movable=True, budgets=budgets)
-
-    def _why_not_moved(self, pod: Pod) -> str | None:
-        if not pod.owner or pod.workload.kind in _STAY_PUT:
-            return "no controller would recreate it elsewhere"
-        if pod.gang:
-            return "it belongs to a gang"
-        if pod.devices is None:
-            return "fabricfit did not place it, and would not place its replacement"
-        for entry in self._lately_moved.get(pod.owner, ()):
-            at = entry.at.timestamp()
-            if pod.created >= at or (pod.node, pod.devices) == (entry.node, entry.devices):
-                return f"it was moved {format_duration(self._cluster.now - at)} ago"
-        return self._cluster.why_unknowable(pod.uid)
-
-
-def _firmly_held(info: NodeInfo) -> int:
-    """A set that drains for a starving pod may still be cleared for that pod."""
-    holds = (hold for hold in info.holds if hold.why != Why.STARVATION)
-    return union(info.layout.mask(hold.devices) for hold in holds)
+        else:
+            turn.plan_for([pod])
+        reasons = (each.demand.problem or why_unknowable(self._ledger, each) for each in turn.pods)
+        return next(filter(None, reasons), None)

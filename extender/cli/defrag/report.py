@@ -1,46 +1,47 @@
 """What `fabricfit defrag` prints: the moves, and each node that they touch, before and after."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import RenderableType
 
-from extender.cli.defrag.planning import Proposal
+from extender.cli.defrag.planning import Freed, Proposal, Wish
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
-from extender.core.ledger import Ledger
-from extender.core.room.defrag import Freed, Move, Wish
+from extender.core.holds import NodeHold, Owner
+from extender.core.policies.defrag import Move
+from extender.core.status.nodes import pods_on
 
 _LISTED = 20
 
 
 class Report:
-    def __init__(
-        self, ledger: Ledger, proposal: Proposal, outcomes: Mapping[str, str | None] | None
-    ) -> None:
+    def __init__(self, proposal: Proposal, outcomes: Mapping[Owner, str | None] | None) -> None:
         """`outcomes` has, by wish, what stopped its moves. It is None if nothing was applied."""
-        self._ledger, self._proposal, self._outcomes = ledger, proposal, outcomes
-        self._plan = proposal.plan
-        self._moving = [freed for freed in self._plan.freed if freed.moves]
+        self._proposal, self._outcomes = proposal, outcomes
+        self._moving = [freed for freed in proposal.freed if freed.plan.moves]
+        self._moves = [move for freed in self._moving for move in freed.plan.moves]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "applied": self._outcomes is not None,
-            "moves": self._plan.moves,
+            "moves": len(self._moves),
             "supply": self._supply(),
             "sets": [
                 {
-                    **self._wish_json(freed.wish),
-                    "node": freed.node,
-                    "devices": self._ids(freed.node, freed.mask),
-                    "moves": [self._move_json(freed, move) for move in freed.moves],
+                    **_wish_json(freed.wish, held.hold.owner.name),
+                    "size": len(held.hold.devices),
+                    "node": held.node,
+                    "devices": held.hold.devices,
+                    "moves": list(map(_move_json, _moves_for(freed, held))),
                     "error": (self._outcomes or {}).get(freed.wish.key),
                 }
-                for freed in self._plan.freed
+                for freed in self._proposal.freed
+                for held in freed.plan.holds
             ],
             "unmet": [
-                {**self._wish_json(wish), "reason": obstacle.value}
-                for wish, obstacle in self._plan.unmet
+                {**_wish_json(wish, wish.pods[0].uid), "reason": obstacle.value}
+                for wish, obstacle in self._proposal.unmet
             ],
             "left_alone": self._proposal.left_alone,
         }
@@ -51,14 +52,16 @@ class Report:
             text = f"Free GPUs: {line['free_gpus']}. Free sets of {line['size']}: {usable}."
             yield plain(f"{text} ({line['resource']})")
         for freed in self._moving:
-            yield from self._moves(freed)
+            yield from self._plan(freed)
         yield from self._drawings()
-        ready = [freed for freed in self._plan.freed if not freed.moves]
-        yield from _listing(
-            "No move needed",
-            [f"{self._name(each.wish)}: {self._place(each.node, each.mask)}" for each in ready],
-        )
-        unmet = [f"{self._name(wish)}: {obstacle.value}" for wish, obstacle in self._plan.unmet]
+        ready = [
+            f"{wish.name}: {_place(node, hold.devices)}"
+            for wish, plan in self._proposal.freed
+            for node, hold in plan.holds
+            if not plan.moves
+        ]
+        yield from _listing("No move needed", ready)
+        unmet = [f"{wish.name}: {obstacle.value}" for wish, obstacle in self._proposal.unmet]
         yield from _listing("No plan", unmet)
         left = [f"{pod}: {why}" for pod, why in self._proposal.left_alone.items()]
         yield from _listing("Left alone", left)
@@ -66,76 +69,75 @@ class Report:
         yield plain(self._conclusion(), "bold")
 
     def _conclusion(self) -> str:
-        if not (self._plan.freed or self._plan.unmet):
+        if not (self._proposal.freed or self._proposal.unmet):
             return "No set is wanted that moves could free. Ask for one with --size."
         if not self._moving:
             return "Nothing to move."
         if self._outcomes is None:
-            return f"Moves planned: {self._plan.moves}. Nothing was changed; --apply makes them."
-        done = sum(error is None for error in self._outcomes.values())
-        return f"Sets freed: {done} of {len(self._moving)}. Each is held until its pod lands."
+            return f"Moves planned: {len(self._moves)}. Nothing was changed; --apply makes them."
+        sets = {wish.key: len(plan.holds) for wish, plan in self._moving}
+        done = sum(count for key, count in sets.items() if self._outcomes[key] is None)
+        return f"Sets freed: {done} of {sum(sets.values())}. Each is held until its pod lands."
 
-    def _moves(self, freed: Freed) -> Iterator[RenderableType]:
+    def _plan(self, freed: Freed) -> Iterator[RenderableType]:
         yield plain("")
-        yield plain(
-            f"Free {self._place(freed.node, freed.mask)} for {self._name(freed.wish)}", "bold"
-        )
-        for move in freed.moves:
-            source, landing = (freed.node, move.running.mask), (move.node, move.mask)
-            title = self._title(move.running.key)
-            yield plain(f"  move {title} from {self._place(*source)} to {self._place(*landing)}")
+        for held in freed.plan.holds:
+            yield plain(
+                f"Free {_place(held.node, held.hold.devices)} for {freed.wish.name}", "bold"
+            )
+            for pod, (node, hold) in _moves_for(freed, held):
+                source, landing = _place(held.node, pod.devices or ()), _place(node, hold.devices)
+                yield plain(f"  move {pod.namespaced_name} from {source} to {landing}")
         if error := (self._outcomes or {}).get(freed.wish.key):
             yield plain(f"  {error}", "red")
 
     def _drawings(self) -> Iterator[RenderableType]:
-        moves = [move for freed in self._moving for move in freed.moves]
-        moved = {move.running.key for move in moves}
-        nodes = [freed.node for freed in self._moving] + [move.node for move in moves]
+        moved = {pod.namespaced_name: landing for pod, landing in self._moves}
+        nodes = [pod.node or "" for pod, _ in self._moves] + [each.node for each in moved.values()]
         for node in dict.fromkeys(nodes):
-            info = self._ledger.node_infos[node]
-            after = {uid: mask for uid, mask in info.owners.items() if uid not in moved}
-            after |= {move.running.key: move.mask for move in moves if move.node == node}
+            info = self._proposal.nodes[node]
+            before = {each.pod: each.devices for each in pods_on(info)}
+            after = {pod: devices for pod, devices in before.items() if pod not in moved}
+            after |= {pod: to.hold.devices for pod, to in moved.items() if to.node == node}
             held = {hold.holder: hold.devices for hold in info.holds}
-            for moment, owners in (("before", info.owners), ("after", after)):
-                named = {self._title(uid): self._ids(node, mask) for uid, mask in owners.items()}
+            for moment, owners in (("before", before), ("after", after)):
                 yield plain("")
                 yield plain(f"{node}, {moment}", "bold")
-                yield NodeDrawing(info.layout, named, info.withheld_reasons, held, info.host.board)
+                yield NodeDrawing(info.layout, owners, info.withheld_reasons, held, info.host.board)
 
     def _supply(self) -> list[dict[str, Any]]:
-        wishes = [freed.wish for freed in self._plan.freed] + [w for w, _ in self._plan.unmet]
+        wishes = [wish for wish, _ in self._proposal.freed] + [w for w, _ in self._proposal.unmet]
         lines = []
-        for resource, size in sorted({(self._proposal.resource_of[w.key], w.size) for w in wishes}):
-            hosts = self._ledger.fleets[resource].hosts.values()
+        for resource, size in sorted({(p.demand.resource, p.size) for w in wishes for p in w.pods}):
+            infos = self._proposal.nodes.values()
+            hosts = [it.host for it in infos if it.layout.resource == resource and not it.closed]
             free = sum(host.board.width - host.busy.bit_count() for host in hosts)
             sets = sum(host.board.capacities(host.busy).get(size, 0) for host in hosts)
             lines.append({"resource": resource, "size": size, "free_gpus": free, "free_sets": sets})
         return lines
 
-    def _wish_json(self, wish: Wish) -> dict[str, Any]:
-        pod = self._ledger.pods.get(wish.key)
-        return {"size": wish.size, "for": pod.namespaced_name if pod else None}
 
-    def _move_json(self, freed: Freed, move: Move) -> dict[str, Any]:
-        return {
-            "pod": self._title(move.running.key),
-            "from": {"node": freed.node, "devices": self._ids(freed.node, move.running.mask)},
-            "to": {"node": move.node, "devices": self._ids(move.node, move.mask)},
-        }
+def _moves_for(freed: Freed, held: NodeHold) -> list[Move]:
+    return [move for move in freed.plan.moves if move.makes_room_for(freed.plan.holds) == held]
 
-    def _name(self, wish: Wish) -> str:
-        pod = self._ledger.pods.get(wish.key)
-        return pod.namespaced_name if pod else f"any {wish.size}-GPU pod"
 
-    def _title(self, uid: str) -> str:
-        pod = self._ledger.pods.get(uid)
-        return pod.namespaced_name if pod else f"pod {uid}"
+def _wish_json(wish: Wish, uid: str) -> dict[str, Any]:
+    pod = next((pod for pod in wish.pods if pod.uid == uid), wish.pods[0])
+    name = pod.namespaced_name if wish.is_real else None
+    return {"size": pod.size, "for": name, **({"gang": pod.gang.key} if pod.gang else {})}
 
-    def _ids(self, node: str, mask: int) -> tuple[str, ...]:
-        return self._ledger.node_infos[node].layout.ids(mask)
 
-    def _place(self, node: str, mask: int) -> str:
-        return f"{node} ({','.join(self._ids(node, mask))})"
+def _move_json(move: Move) -> dict[str, Any]:
+    pod, (node, hold) = move
+    return {
+        "pod": pod.namespaced_name,
+        "from": {"node": pod.node, "devices": pod.devices},
+        "to": {"node": node, "devices": hold.devices},
+    }
+
+
+def _place(node: str, devices: Sequence[str]) -> str:
+    return f"{node} ({','.join(devices)})"
 
 
 def _listing(heading: str, lines: list[str]) -> Iterator[RenderableType]:

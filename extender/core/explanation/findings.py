@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from extender.core.allocate import busy_for
+from extender.core.allocate import held_against
 from extender.core.explanation import remedies
 from extender.core.explanation.sets import NearSet
-from extender.core.gangs.domains import Domains
+from extender.core.gangs.domains import domains_of
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
@@ -33,11 +33,12 @@ class Finding(NamedTuple):
     remedies: list[str]
 
 
-def room_for(info: NodeInfo, pod: Pod) -> int:
+def room_for(ledger: Ledger, info: NodeInfo, pod: Pod, now: float) -> int:
     """How many pods like this one the node could take."""
     if info.closed or info.layout.resource != pod.demand.resource:
         return 0
-    return info.host.board.capacities(busy_for(info, pod)).get(pod.size, 0)
+    busy = info.used | info.withheld | held_against(ledger, info, pod, now)
+    return info.host.board.capacities(busy).get(pod.size, 0)
 
 
 def own_fault(pod: Pod, schedulers: Sequence[str]) -> Finding | None:
@@ -66,7 +67,7 @@ def gang_not_ready(gang: GangStatus | None) -> Finding | None:
     if gang is None or gang.ready:
         return None
     remedy = {
-        "invalid": "Correct the gang's size on its pods.",
+        "invalid": "Correct what the message names.",
         "gated": "Remove the members' scheduling gates.",
         "incomplete": f"Create the {counted(gang.missing, 'missing pod')}, or correct the size.",
     }[gang.state]
@@ -107,7 +108,7 @@ def _no_node(ledger: Ledger, resource: str, allowed: list[NodeInfo]) -> Finding:
 
 
 def no_room_for_gang(
-    ledger: Ledger, pod: Pod, allowed: list[NodeInfo], gang: GangStatus | None
+    ledger: Ledger, pod: Pod, allowed: list[NodeInfo], gang: GangStatus | None, now: float
 ) -> Finding | None:
     if gang is None:
         return None
@@ -119,11 +120,12 @@ def no_room_for_gang(
     members = ledger.gangs[gang.name].values()
     alike = gang.missing + sum(each.waits and each.size == pod.size for each in members)
     needed = min(alike, gang.size - gang.bound)
-    room = {
-        domain.name: sum(room_for(info, pod) for info in domain.node_infos)
-        for domain in Domains(allowed, pod.demand.resource, island=lambda _: None).all
-        if not gang.domains or domain.name in gang.domains
-    }
+    domain_of = domains_of(ledger, pod.demand.resource, lambda _: None).of
+    room: Counter[str] = Counter()
+    for info in allowed:
+        home = domain_of.get(info.node.name)
+        if home and (not gang.domains or home.name in gang.domains):
+            room[home.name] += room_for(ledger, info, pod, now)
     domain, most = max(room.items(), key=lambda each: each[1], default=(None, 0))
     if most >= needed:
         return None

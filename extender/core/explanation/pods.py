@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from extender.core.explanation import findings
 from extender.core.explanation.sets import NearSet, nearest_sets
+from extender.core.holds import pod_owner
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 from extender.core.status.nodes import HoldStatus
@@ -115,7 +116,7 @@ def _add_seat(told: Explanation, ledger: Ledger, pod: Pod, node: str) -> None:
     for device in info.layout.ids(mask & info.withheld):
         told.notes.append(f"Its chip {device} is withheld: {info.withheld_reasons[device]}")
     for hold in info.holds:
-        if info.layout.mask(hold.devices) & mask and hold.key != pod.uid:
+        if info.layout.mask(hold.devices) & mask and hold.owner != pod_owner(pod):
             told.notes.append(f"Its GPUs go to {hold.holder} next ({hold.why}).")
     if info.closed:
         told.notes.append(f"On {node}: {info.closed.text}")
@@ -126,8 +127,8 @@ def _add_wait(
 ) -> None:
     allowed = [each for name, each in ledger.node_infos.items() if name not in around.objections]
     if pod.size and not pod.demand.problem:
-        told.nearest = nearest_sets(allowed, pod, _NEAREST, now)
-        told.nodes = _tallies(ledger, pod, around.objections)
+        told.nearest = nearest_sets(ledger, allowed, pod, _NEAREST, now)
+        told.nodes = _tallies(ledger, pod, around.objections, now)
     if pod.nominated:
         told.notes.append(f"The scheduler has nominated {pod.nominated} for it.")
     told.cause, told.summary, told.remedies = (
@@ -135,20 +136,22 @@ def _add_wait(
         or findings.room_coming(told.holds)
         or findings.gang_not_ready(told.gang)
         or findings.no_room(ledger, pod, allowed, told.nearest)
-        or findings.no_room_for_gang(ledger, pod, allowed, told.gang)
+        or findings.no_room_for_gang(ledger, pod, allowed, told.gang, now)
         or findings.up_to_the_scheduler(pod, told.nearest)
     )
 
 
-def _tallies(ledger: Ledger, pod: Pod, objections: Mapping[str, str]) -> list[Tally]:
-    reasons = Counter(objections.get(name) or _verdict(ledger, pod, name) for name in ledger.nodes)
+def _tallies(ledger: Ledger, pod: Pod, objections: Mapping[str, str], now: float) -> list[Tally]:
+    reasons = Counter(
+        objections.get(name) or _verdict(ledger, pod, name, now) for name in ledger.nodes
+    )
     return [Tally(nodes, reason) for reason, nodes in reasons.most_common()]
 
 
-def _verdict(ledger: Ledger, pod: Pod, node: str) -> str:
+def _verdict(ledger: Ledger, pod: Pod, node: str, now: float) -> str:
     info = ledger.node_infos.get(node)
     if info is None:
         return "not managed by fabricfit; the scheduler only counts GPUs there"
-    if findings.room_for(info, pod):
+    if findings.room_for(ledger, info, pod, now):
         return "a set is free"
     return info.refusal(pod.demand.resource, pod.size).text

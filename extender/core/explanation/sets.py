@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from extender.core.allocate import held_against
 from extender.core.board import Mesh
+from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.status.nodes import HoldStatus, PodOnNode, hold_status, pods_on
@@ -35,50 +36,53 @@ class _Cost(NamedTuple):
     in_use: int
 
 
-def nearest_sets(node_infos: Iterable[NodeInfo], pod: Pod, count: int, now: float) -> list[NearSet]:
+def nearest_sets(
+    ledger: Ledger, node_infos: Iterable[NodeInfo], pod: Pod, count: int, now: float
+) -> list[NearSet]:
     """The best set of each of the nearest nodes, and the best that no pod uses if there is one."""
     by_name = {a.node.name: a for a in node_infos if a.layout.resource == pod.demand.resource}
+    against = {name: held_against(ledger, info, pod, now) for name, info in by_name.items()}
     ranked = sorted(
-        (_cost(info, pod, mask), name, mask)
+        (_cost(info, against[name], mask), name, mask)
         for name, info in by_name.items()
-        for mask in _candidates(info, pod)
+        for mask in _candidates(info, against[name], pod)
     )
     best: dict[str, int] = {}
     for _, name, mask in ranked:
         best.setdefault(name, mask)
     idle = [(name, mask) for cost, name, mask in ranked if not cost.in_use]
     chosen = dict.fromkeys([*islice(best.items(), count), *idle[:1]])
-    return [_near_set(by_name[name], pod, mask, now) for name, mask in chosen]
+    return [_near_set(by_name[name], against[name], mask, now) for name, mask in chosen]
 
 
-def _candidates(info: NodeInfo, pod: Pod) -> Iterator[int]:
+def _candidates(info: NodeInfo, against: int, pod: Pod) -> Iterator[int]:
     table = info.layout.board
     yield from (mask for mask in table.partitions if mask.bit_count() == pod.size)
     for mesh in table.meshes:
         if mesh.fits(0, pod.size):
-            yield _cheapest_cells(info, pod, mesh)
+            yield _cheapest_cells(info, against, pod, mesh)
 
 
-def _cheapest_cells(info: NodeInfo, pod: Pod, mesh: Mesh) -> int:
+def _cheapest_cells(info: NodeInfo, against: int, pod: Pod, mesh: Mesh) -> int:
     """A mesh has too many subsets to list, so keep only the cheapest of each size so far."""
     cheapest = {0: (_Cost(0, 0), 0)}
     for cell in mesh.cells:
         for size, (_, mask) in list(cheapest.items()):
             if (larger := size + cell.bit_count()) <= pod.size:
-                grown = _busy_cost(info, pod, mask | cell), mask | cell
+                grown = _busy_cost(info, against, mask | cell), mask | cell
                 cheapest[larger] = min(grown, cheapest.get(larger, grown))
     return cheapest[pod.size][1]
 
 
-def _cost(info: NodeInfo, pod: Pod, mask: int) -> _Cost:
-    effort, in_use = _busy_cost(info, pod, mask)
+def _cost(info: NodeInfo, against: int, mask: int) -> _Cost:
+    effort, in_use = _busy_cost(info, against, mask)
     barriers = (info.closed is not None) + (not info.host.board.is_valid(mask))
     return _Cost(effort + _OPERATOR * barriers, in_use)
 
 
-def _busy_cost(info: NodeInfo, pod: Pod, mask: int) -> _Cost:
+def _busy_cost(info: NodeInfo, against: int, mask: int) -> _Cost:
     effort = _OPERATOR * (mask & info.withheld).bit_count()
-    if mask & info.on_hold and mask & held_against(info, pod):
+    if mask & against:
         effort += _HOLD
     for uid, owned in info.owners.items():
         if owned & mask:
@@ -87,9 +91,9 @@ def _busy_cost(info: NodeInfo, pod: Pod, mask: int) -> _Cost:
     return _Cost(effort, (mask & info.used).bit_count())
 
 
-def _near_set(info: NodeInfo, pod: Pod, mask: int, now: float) -> NearSet:
+def _near_set(info: NodeInfo, against: int, mask: int, now: float) -> NearSet:
     layout, devices = info.layout, info.layout.ids(mask)
-    against = mask & held_against(info, pod)
+    against &= mask
     return NearSet(
         info.node.name,
         devices,

@@ -1,84 +1,46 @@
-"""Divides the nodes into the groups inside which a gang may be placed."""
+"""Divides the nodes into the groups inside which their GPUs can reach each other."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from extender.core.fleet import Host
+from extender.core.ledger import Ledger
 from extender.core.node import Node
-from extender.core.node_info import NodeInfo
 
 Island = Callable[[str], str | None]
 """What a fabric's controller says that a node is connected to, if it knows the node."""
 
 
-class Domain:
-    """The open nodes of one group. Nodes that have no fabric between them form a nameless one."""
+class Domain(NamedTuple):
+    """Nodes that have no fabric between them form one with no name."""
 
-    def __init__(self, name: str | None, node_infos: Iterable[NodeInfo]) -> None:
-        self.name = name
-        self.node_infos = list(node_infos)
-        self.hosts: list[Host] = [
-            each.host for each in self.node_infos if not (each.closed or each.node.cordoned)
-        ]
-        self.order = len(self.node_infos), name or ""
-        self._room: dict[int, int] = {}
+    label: str = ""
+    island: str = ""  # The label lags, so the controller has a say.
 
-    def room(self, size: int) -> int:
-        """How many pods of this size fit."""
-        if size not in self._room:
-            alike: dict[Hashable, int] = {}
-            total = 0
-            for host in self.hosts:
-                shape = host.board, host.busy
-                if shape not in alike:
-                    alike[shape] = host.board.capacities(host.busy).get(size, 0)
-                total += alike[shape]
-            self._room[size] = total
-        return self._room[size]
-
-
-def link_of(node: Node, island: Island) -> tuple[str | None, str | None]:
-    """Equal for nodes that can reach each other. The label lags, so the controller has a say."""
-    return node.domain, island(node.name)
+    @property
+    def name(self) -> str:
+        return self.label or self.island
 
 
 class Domains:
-    """A snapshot, for one resource."""
-
-    def __init__(self, node_infos: Iterable[NodeInfo], resource: str, island: Island) -> None:
-        links = {
-            each: link_of(each.node, island)
-            for each in node_infos
-            if each.layout.resource == resource
+    def __init__(self, nodes: Iterable[Node], resource: str, island: Island) -> None:
+        layouts = {
+            n.name: (n, n.layout) for n in nodes if n.layout and n.layout.resource == resource
+        }
+        self.of = {
+            name: Domain(node.domain or "", island(name) or "")
+            for name, (node, _) in layouts.items()
         }
         # A node like those in racks but with no label has lost its fabric, so it stands alone.
-        rack_boards = {info.layout.board for info, link in links.items() if any(link)}
-        groups: dict[tuple[str | None, str | None], list[NodeInfo]] = {}
-        for info, link in links.items():
-            if not any(link) and info.layout.board in rack_boards:
-                link = None, f"node {info.node.name}"
-            groups.setdefault(link, []).append(info)
-        self.all = [Domain(label or other, group) for (label, other), group in groups.items()]
-        self.of = {each.node.name: domain for domain in self.all for each in domain.node_infos}
+        rack_boards = {layouts[name][1].board for name, each in self.of.items() if each.name}
+        self.nodes: dict[Domain, set[str]] = {}
+        for name, (_, layout) in layouts.items():
+            if not self.of[name].name and layout.board in rack_boards:
+                self.of[name] = Domain(island=f"node {name}")
+            self.nodes.setdefault(self.of[name], set()).add(name)
+        self.are_named = bool(rack_boards)
 
-    def seen_by(
-        self, views: Mapping[str, NodeInfo], anchor: str | None, within: Collection[str] | None
-    ) -> list[Domain]:
-        """The domains open to one gang, with `views` in place of those nodes' accounts.
 
-        A gang that has a member on the `anchor` node stays in that node's domain.
-        """
-        domains = self.all if anchor is None else [self.of[anchor]] if anchor in self.of else []
-        changed = {self.of.get(name) for name in views}
-        return [
-            domain
-            if within is None and domain not in changed
-            else Domain(
-                domain.name,
-                (
-                    views.get(each.node.name, each)
-                    for each in domain.node_infos
-                    if within is None or each.node.name in within
-                ),
-            )
-            for domain in domains
-        ]
+def domains_of(ledger: Ledger, resource: str, island: Island) -> Domains:
+    """Whoever changes what `island` says must have the ledger's `node_labels` forget."""
+    nodes = ledger.nodes.values()
+    return ledger.node_labels.memo(("domains", resource), lambda: Domains(nodes, resource, island))

@@ -1,10 +1,12 @@
 """Who is in a gang at one moment, and whether that is enough to start."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from extender.core.ledger import Ledger
+from extender.core.membership import DomainRule, Gang
+from extender.core.pending import State, Wait
 from extender.core.pod import Pod
 
 
@@ -12,10 +14,11 @@ from extender.core.pod import Pod
 class GangMembers:
     key: str
     size: int  # 0 while it is unknown.
-    present: list[Pod]  # Neither gated nor on the way out.
+    problem: str | None  # What is wrong with its size or its annotations.
+    present: list[Pod]  # Neither gated nor on the way out, in the scheduler's order.
     gated: int
     succeeded: int
-    waiting: list[Pod]  # Those present that need a set from us, in the scheduler's order.
+    waiting: list[Pod]  # Those present that need a set from us.
     placed: dict[str, str]  # UID to node, for those present that have a set.
 
     @property
@@ -27,14 +30,22 @@ class GangMembers:
         return max(0, self.size - len(self.present) - self.succeeded)
 
     @property
+    def unbound_without_gpus(self) -> list[Pod]:
+        return [pod for pod in self.present if not (pod.size or pod.node or pod.demand.problem)]
+
+    @property
+    def spare(self) -> int:
+        return max(0, len(self.present) + self.succeeded - self.size)
+
+    @property
     def short(self) -> int:
         """How many of the waiting members the gang cannot do without."""
-        spare = max(0, len(self.present) + self.succeeded - self.size)
+        spare = max(0, self.spare - len(self.unbound_without_gpus))
         return max(0, len(self.waiting) - spare)
 
     @property
     def needed(self) -> int:
-        """How many members the next plan must seat. Those beyond the size may go one by one."""
+        """How many members the next plan must place. Those beyond the size may go one by one."""
         return max(1, self.short)
 
     @property
@@ -44,44 +55,111 @@ class GangMembers:
         return next((pod for pod in self.waiting if alone and pod.gang and pod.gang.leader), None)
 
     @property
+    def only_leader_runs(self) -> bool:
+        gangs = [pod.gang for pod in self.present if pod.uid in self.placed]
+        return not self.succeeded and bool(gangs) and all(g and g.leader for g in gangs)
+
+    @property
     def wants_partition(self) -> bool:
         return any(pod.gang and pod.gang.own_partition for pod in self.present)
 
     @property
-    def anchor(self) -> str | None:
-        """A node of the gang, if it has started."""
-        return next(iter(self.placed.values()), None)
+    def domain_rule(self) -> DomainRule:
+        """The strictest that a member with GPUs states."""
+        stated = {pod.gang.domain for pod in self.present if pod.gang and pod.size}
+        return next((rule for rule in DomainRule if rule in stated), DomainRule.REQUIRED)
 
     @property
-    def queue_order(self) -> tuple[bool, int, float, str]:
-        """Gangs that have started come first, since they waste what they have until whole."""
-        priority = max((pod.priority for pod in self.present), default=0)
-        created = min((pod.created for pod in self.present), default=0.0)
-        return not self.started, -priority, created, self.key
+    def priority(self) -> int:
+        """The lowest, so that no member evicts a pod that it could not have alone."""
+        return min((pod.priority for pod in self.waiting or self.present), default=0)
+
+    @property
+    def seniority(self) -> tuple[int, float, str]:
+        return -self.priority, min((pod.created for pod in self.present), default=0.0), self.key
 
 
-def gang_members(
-    ledger: Ledger, key: str, size: int, ours: Collection[str], succeeded: Collection[Pod]
-) -> GangMembers:
-    """`ours` has the UIDs of the members that our scheduler places."""
-    members = [pod for pod in ledger.gangs.get(key, {}).values() if not pod.terminating]
-    present = sorted((pod for pod in members if not pod.gated), key=lambda pod: pod.queue_order)
-    placed = {
-        pod.uid: allocation.node
-        for pod in present
-        if (allocation := ledger.allocations.get(pod.uid))
-    }
-    unplaced = [pod for pod in present if pod.size and pod.uid not in placed]
-    waiting = [pod for pod in unplaced if pod.uid in ours]
-    done = _of_this_run(succeeded, {pod.owner for pod in members if pod.owner}, size)
-    gated = len(members) - len(present)
-    return GangMembers(key, size, present, gated, done, waiting, _majority_first(ledger, placed))
+def gang_members(ledger: Ledger, key: str, is_ours: Callable[[Pod], bool]) -> GangMembers:
+    leaving = ledger.bound.leaving
+    pods = [
+        p for p in ledger.gangs.get(key, {}).values() if not (p.terminating or p.uid in leaving)
+    ]
+    present = sorted((pod for pod in pods if not pod.gated), key=lambda pod: pod.queue_order)
+    placed = {p.uid: each.node for p in present if (each := ledger.allocations.get(p.uid))}
+    waiting = [p for p in present if p.size and p.uid not in placed and is_ours(p)]
+    size, problem = _size(ledger, key, pods)
+    done, gated = _succeeded(ledger, key, pods, size), len(pods) - len(present)
+    return GangMembers(
+        key, size, problem, present, gated, done, waiting, _majority_first(ledger, placed)
+    )
 
 
-def _of_this_run(succeeded: Collection[Pod], owners: Collection[str], size: int) -> int:
-    """A name can be used again while the pods of earlier runs, a whole gang each, still exist."""
-    same_controller = sum(pod.owner in owners for pod in succeeded)
-    return same_controller + (len(succeeded) - same_controller) % max(1, size)
+def running_members(ledger: Ledger, key: str) -> tuple[list[Pod], int]:
+    """A gang's bound members, and how many of them it needs. With no known size, that is all."""
+    pods = [p for p in ledger.gangs.get(key, {}).values() if p.uid not in ledger.bound.leaving]
+    running = [pod for pod in pods if pod.node]
+    size, _ = _size(ledger, key, pods)
+    return running, size - _succeeded(ledger, key, pods, size) if size else len(running)
+
+
+def placeholders(leader: Pod, gang: Gang, count: int) -> list[Pod]:
+    """Pods like a leader, for the workers that do not exist yet."""
+    first = 0 if gang.segment is None else 1
+    return [
+        replace(
+            leader,
+            uid=f"{leader.uid}/{number}",
+            gang=gang._replace(segment=gang.segment_size and number // gang.segment_size),
+        )
+        for number in range(first, first + count)
+    ]
+
+
+def why_invalid(members: GangMembers, largest: int) -> Wait | None:
+    resources = sorted({pod.demand.resource for pod in members.waiting})
+    unfit = next((pod for pod in members.present if pod.demand.problem), None)
+    if members.problem:
+        text = members.problem
+    elif members.size > largest:
+        text = (
+            f"has {members.size} pods, but the limit is {largest}; split it or raise gangs.max_size"
+        )
+    elif unfit and not members.started:
+        text = f"cannot run its pod {unfit.name}: {unfit.demand.problem}"
+    elif len(resources) > 1:
+        text = f"asks for {' and '.join(resources)}; use one kind in a gang"
+    else:
+        return None
+    return Wait(State.INVALID, text)
+
+
+def why_incomplete(members: GangMembers) -> Wait:
+    text = f"has {members.size - members.missing} of its {members.size} pods"
+    if members.gated:
+        text += f", and {members.gated} more behind a scheduling gate"
+    return Wait(State.INCOMPLETE, text, f"has fewer than its {members.size} pods")
+
+
+def _size(ledger: Ledger, key: str, pods: Sequence[Pod]) -> tuple[int, str | None]:
+    gangs = [(pod.created, pod.name, pod.gang) for pod in pods if pod.gang]
+    if problems := [(name, gang.problem) for _, name, gang in gangs if gang.problem]:
+        return 0, min(problems)[1]
+    stated = [(created, gang.size) for created, _, gang in gangs if gang.size]
+    sizes = sorted({size for _, size in stated})
+    if len(sizes) > 1 and not any(pod.node and pod.size for pod in pods):
+        between = f"({sizes[0]} and {sizes[-1]})"
+        return 0, f"has pods that disagree on its size {between}; give them all one"
+    if stated:
+        return max(stated)[1], None  # A gang that runs has the size of its newest pods.
+    read = ledger.gangs.sizes.get(key, 0)
+    return (read, None) if isinstance(read, int) else (0, read)
+
+
+def _succeeded(ledger: Ledger, key: str, pods: Collection[Pod], size: int) -> int:
+    if not all(pod.gang and pod.gang.counts_succeeded for pod in pods):
+        return 0
+    seen = ledger.gangs.succeeded(key, {pod.owner for pod in pods if pod.owner}, size)
+    return max(seen, ledger.gangs.completed.get(key, 0))
 
 
 def _majority_first(ledger: Ledger, placed: dict[str, str]) -> dict[str, str]:

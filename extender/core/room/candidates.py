@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from math import inf
-from operator import attrgetter
 from typing import NamedTuple
 
-from extender.core.board import Board, Mesh
-from extender.core.room.node_view import NodeView, RunningPod
+from extender.core.board import Board, Mesh, union
+
+_FEW = 12
 
 
 class Price(NamedTuple):
@@ -20,8 +20,30 @@ class Price(NamedTuple):
 
 FREE = Price()
 
-Pricing = Callable[[RunningPod], Price | None]
-"""None for a pod that stays whatever happens."""
+
+def total(prices: Iterable[Price]) -> Price:
+    rank, pods, loss = FREE
+    for price in prices:
+        rank, pods, loss = max(rank, price.rank), pods + price.pods, loss + price.loss
+    return Price(rank, pods, loss)
+
+
+class RunningPod(NamedTuple):
+    uid: str
+    mask: int
+    price: Price
+
+
+class NodeView(NamedTuple):
+    board: Board
+    barred: int  # Devices that the plan may not count on.
+    pods: Sequence[RunningPod]  # Those that could be waited for or made to go.
+
+    @property
+    def busy(self) -> int:
+        return self.barred | union(pod.mask for pod in self.pods)
+
+
 Consent = Callable[[Sequence[RunningPod]], bool]
 """Whether these may all go together. If they may not, no larger group may."""
 
@@ -31,42 +53,33 @@ class Candidate(NamedTuple):
 
     price: Price
     crowd: int  # How many must go, counting those that cost nothing.
-    node: str
     mask: int
     blockers: tuple[RunningPod, ...]
 
-    @property
-    def victims(self) -> tuple[RunningPod, ...]:
-        return tuple(each for each in self.blockers if not each.leaving)
+
+def candidate_at(view: NodeView, mask: int) -> Candidate:
+    blockers = tuple([each for each in view.pods if each.mask & mask])
+    return Candidate(total([each.price for each in blockers]), len(blockers), mask, blockers)
 
 
-def candidates_on(
-    view: NodeView, size: int, pricing: Pricing, consent: Consent | None = None
-) -> Iterator[Candidate]:
-    """Every partition of this size that can be cleared, and the cheapest set of each mesh."""
-    prices: dict[str, Price] = {}
-    barred = view.barred
-    for running in view.residents:
-        if (price := pricing(running)) is None:
-            barred |= running.mask
-        else:
-            prices[running.key] = price
+def candidates_on(view: NodeView, size: int, consent: Consent) -> Iterator[Candidate]:
+    """Every partition of this size that is not barred, and the cheapest set of each mesh."""
     for mask in _partitions(view.board, size):
-        if not mask & barred:
-            blockers = tuple([each for each in view.residents if each.mask & mask])
-            if consent is None or consent(blockers):
-                yield Candidate(_total(blockers, prices), len(blockers), view.name, mask, blockers)
+        if not mask & view.barred:
+            yield candidate_at(view, mask)
     for mesh in view.board.meshes:
-        if mesh.fits(barred, size):
-            yield from _in_mesh(view.without(barred), mesh, size, prices, consent)
+        if mesh.fits(view.barred, size) and (cells := _in_mesh(view, mesh, size, consent)):
+            yield candidate_at(view, cells)
 
 
-def cheapest(
-    view: NodeView, size: int, pricing: Pricing, consent: Consent | None = None
-) -> Candidate | None:
-    if (free := view.board.best(view.busy, size)) is not None:
-        return Candidate(FREE, 0, view.name, free, ())
-    return min(candidates_on(view, size, pricing, consent), default=None)
+@lru_cache(maxsize=1 << 14)
+def room_for(board: Board, busy: int, size: int) -> int:
+    """How many pods of one size fit. Unlike `capacities`, it is exact where a few sets cross."""
+    most = board.capacities(busy).get(size, 0)
+    free = [mask for mask in _partitions(board, size) if not mask & busy]
+    if most * size + size > (board.everything & ~busy).bit_count() or len(free) > _FEW:
+        return most
+    return max([most, *(1 + room_for(board, busy | mask, size) for mask in free)])
 
 
 @lru_cache(maxsize=4096)
@@ -74,15 +87,7 @@ def _partitions(board: Board, size: int) -> tuple[int, ...]:
     return tuple(sorted(mask for mask in board.partitions if mask.bit_count() == size))
 
 
-def _total(residents: Iterable[RunningPod], prices: dict[str, Price]) -> Price:
-    rank, pods, loss = FREE
-    for running in residents:
-        price = prices[running.key]
-        rank, pods, loss = max(rank, price.rank), pods + price.pods, loss + price.loss
-    return Price(rank, pods, loss)
-
-
-class _Way(NamedTuple):
+class _Cells(NamedTuple):
     """Some cells of a mesh, and the part of their price that adds up."""
 
     pods: int
@@ -92,29 +97,22 @@ class _Way(NamedTuple):
     blockers: tuple[RunningPod, ...]
 
 
-def _in_mesh(
-    view: NodeView, mesh: Mesh, size: int, prices: dict[str, Price], consent: Consent | None
-) -> Iterator[Candidate]:
+def _in_mesh(view: NodeView, mesh: Mesh, size: int, consent: Consent) -> int | None:
     """Try ever higher ranks, since under a fixed ceiling what is left of the price adds up."""
-    for ceiling in sorted({FREE.rank, *map(attrgetter("rank"), prices.values())}):
-        barred = view.barred
-        for running in view.residents:
-            if prices.get(running.key, FREE).rank > ceiling:
-                barred |= running.mask
+    for ceiling in sorted({FREE.rank, *(pod.price.rank for pod in view.pods)}):
+        barred = view.barred | union(pod.mask for pod in view.pods if pod.price.rank > ceiling)
         if not mesh.fits(barred, size):
             continue
-        if way := _knapsack(_lots(mesh.free_cells(barred), view), size, prices, consent):
-            yield Candidate(
-                _total(way.blockers, prices), way.crowd, view.name, way.mask, way.blockers
-            )
-            return
+        if cells := _knapsack(_lots(mesh.free_cells(barred), view), size, consent):
+            return cells.mask
+    return None
 
 
 def _lots(cells: list[int], view: NodeView) -> dict[tuple[RunningPod, ...], dict[int, int]]:
     """Cells with the same pods form a lot. Gives, per lot, a set of each size it can make."""
     lots: dict[tuple[RunningPod, ...], dict[int, int]] = {}
     for cell in cells:
-        blockers = tuple([each for each in view.residents if each.mask & cell])
+        blockers = tuple([each for each in view.pods if each.mask & cell])
         sets = lots.setdefault(blockers, {0: 0})
         for devices, mask in list(sets.items()):
             sets.setdefault(devices + cell.bit_count(), mask | cell)
@@ -122,23 +120,20 @@ def _lots(cells: list[int], view: NodeView) -> dict[tuple[RunningPod, ...], dict
 
 
 def _knapsack(
-    lots: dict[tuple[RunningPod, ...], dict[int, int]],
-    size: int,
-    prices: dict[str, Price],
-    consent: Consent | None,
-) -> _Way | None:
+    lots: dict[tuple[RunningPod, ...], dict[int, int]], size: int, consent: Consent
+) -> _Cells | None:
     """Exact where each pod has whole cells or lies within one, and consent is not refused."""
-    ways = {0: _Way(0, 0.0, 0, 0, ())}
-    for residents, sets in lots.items():
-        for have, way in [each for each in ways.items() if each[0] < size]:
-            more = tuple([each for each in residents if not each.mask & way.mask])
-            blockers = way.blockers + more
-            if more and consent and not consent(blockers):
+    best = {0: _Cells(0, 0.0, 0, 0, ())}
+    for running, sets in lots.items():
+        for have, cells in [each for each in best.items() if each[0] < size]:
+            more = tuple([each for each in running if not each.mask & cells.mask])
+            blockers = cells.blockers + more
+            if more and not consent(blockers):
                 continue
-            _, pods, loss = _total(more, prices)
-            cost = way.pods + pods, way.loss + loss, len(blockers)
+            _, pods, loss = total(each.price for each in more)
+            cost = cells.pods + pods, cells.loss + loss, len(blockers)
             for devices, mask in sets.items():
-                total = have + devices
-                if devices and total <= size and (total not in ways or cost < ways[total][:3]):
-                    ways[total] = _Way(*cost, way.mask | mask, blockers)
-    return ways.get(size)
+                grown = have + devices
+                if devices and grown <= size and (grown not in best or cost < best[grown][:3]):
+                    best[grown] = _Cells(*cost, cells.mask | mask, blockers)
+    return best.get(size)

@@ -8,10 +8,10 @@ from functools import lru_cache
 from typing import Self
 
 from extender.core.board import Board
+from extender.core.constraints import Taint
 from extender.core.ledger import Ledger
 from extender.core.node import NO_TOPOLOGY
 from extender.core.node_info import NodeInfo
-from extender.core.pod import Taint
 from extender.core.refusal import Cause, Refusal
 
 _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")

@@ -1,11 +1,9 @@
 """The pods and gangs that wait, and why, as far as the ledger can tell."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-from extender.core.gangs.holds import GangHold, holds_by_gang
-from extender.core.holds import hold_owners
+from extender.core.gangs.members import GangMembers, gang_members
+from extender.core.holds import gang_owner, hold_owners
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
@@ -28,10 +26,12 @@ class GangStatus:
     held_sets: int
     domains: list[str]  # Where its bound members and its held sets are.
     state: str  # placed, held, waiting, incomplete, gated or invalid.
+    succeeded: int = 0
+    problem: str | None = None  # Why it is invalid. It follows "gang NAME".
 
     @property
     def missing(self) -> int:
-        return max(0, (self.size or 0) - self.members)
+        return max(0, (self.size or 0) - self.members - self.succeeded)
 
     @property
     def needed(self) -> int:
@@ -57,35 +57,35 @@ class WaitingPod:
     scheduler_says: str | None
 
 
-def gang_status(ledger: Ledger, key: str, holds: Sequence[GangHold]) -> GangStatus:
-    members = [pod for pod in ledger.gangs[key].values() if not pod.terminating]
-    gangs = [pod.gang for pod in ledger.gangs[key].values() if pod.gang]
-    size = max((gang.size for gang in gangs if gang.size is not None), default=None)
-    bound = [pod.node for pod in members if pod.node]
+def gang_status(ledger: Ledger, key: str) -> GangStatus:
+    members, holds = gang_members(ledger, key, lambda _: True), ledger.holds_of(gang_owner(key))
+    bound = [pod.node for pod in members.present if pod.node]
     nodes = (ledger.nodes.get(name) for name in {*bound, *(held.node for held in holds)})
     return GangStatus(
         name=key,
-        source=gangs[0].source,
-        size=size or None,
-        members=len(members),
+        source=next(pod.gang.source for pod in ledger.gangs[key].values() if pod.gang),
+        size=members.size or None,
+        members=len(members.present) + members.gated,
         bound=len(bound),
-        waiting=sum(pod.waits for pod in members),
+        waiting=sum(pod.waits for pod in members.present),
         held_sets=len(holds),
         domains=sorted({node.domain for node in nodes if node and node.domain}),
-        state="held" if holds else _gang_state(members, size),
+        state="held" if holds else _gang_state(members),
+        succeeded=members.succeeded,
+        problem=members.problem,
     )
 
 
-def _gang_state(members: Sequence[Pod], size: int | None) -> str:
-    if all(pod.node for pod in members):
+def _gang_state(members: GangMembers) -> str:
+    if not members.gated and all(pod.node for pod in members.present):
         return "placed"
-    if size == 0:
+    if members.problem:
         return "invalid"
-    if any(pod.gated for pod in members):
+    if members.gated and (members.missing or not members.size):
         return "gated"
     # A leader's workers may not be created until it runs, so it does not wait for them.
-    lone_leader = len(members) == 1 and members[0].gang and members[0].gang.leader
-    return "incomplete" if size and len(members) < size and not lone_leader else "waiting"
+    is_incomplete = members.missing and not (members.lone_leader or members.started)
+    return "incomplete" if is_incomplete else "waiting"
 
 
 def waiting_gangs(ledger: Ledger) -> set[str]:
@@ -109,7 +109,7 @@ def describe_hold(hold: HoldStatus) -> str:
 
 def describe_gang(gang: GangStatus) -> str:
     return {
-        "invalid": f"the size of its gang {gang.name} is not a positive whole number",
+        "invalid": f"its gang {gang.name} {gang.problem}",
         "gated": f"a member of its gang {gang.name} has a scheduling gate",
         "incomplete": f"its gang {gang.name} has {gang.members} of its {gang.size} pods",
     }.get(gang.state, f"its gang {gang.name} needs room for {counted(gang.needed, 'pod')} at once")
@@ -137,26 +137,19 @@ class Reasons:
 
     def gang(self, key: str) -> GangStatus:
         if key not in self._gangs:
-            self._gangs[key] = gang_status(self._ledger, key, self._gang_holds.get(key, ()))
+            self._gangs[key] = gang_status(self._ledger, key)
         return self._gangs[key]
 
     def holds(self, pod: Pod) -> list[HoldStatus]:
         """The sets that this pod may take when they are clear."""
-        keys, ledger = hold_owners(pod), self._ledger
-        if pod.gang:  # With those of a plan that is not yet open to its members.
-            own = self._gang_holds.get(pod.gang.key, ())
-            holds = [(ledger.node_infos[each.node], each.hold) for each in own if each.key in keys]
-        else:
-            holds = [found for key in keys for found in ledger.holds_for(key)]
+        ledger = self._ledger
+        holds = [held for owner in hold_owners(pod) for held in ledger.holds_for(owner)]
         return [
             hold_status(info, hold, self._now)
-            for info, hold in holds
-            if len(hold.devices) == pod.size and info.layout.resource == pod.demand.resource
+            for info, hold in ((ledger.node_infos[node], hold) for node, hold in holds)
+            if len(hold.devices) + hold.awaited == pod.size
+            and info.layout.resource == pod.demand.resource
         ]
-
-    @cached_property
-    def _gang_holds(self) -> dict[str, list[GangHold]]:
-        return holds_by_gang(self._ledger)
 
     def _why(self, pod: Pod) -> tuple[str, str]:
         if pod.demand.problem:

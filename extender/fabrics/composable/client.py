@@ -19,7 +19,8 @@ from extender.fabrics.composable.objects import (
     Resource,
 )
 from extender.records.base import Json
-from extender.scheduler.context import TOUCHED, Context
+from extender.records.pods import TOUCHED
+from extender.scheduler.context import Context
 
 
 def request_name(node: str, model: str) -> str:

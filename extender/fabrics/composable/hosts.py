@@ -18,15 +18,13 @@ _MACHINE = "machine.openshift.io/machine"
 
 class Growable(NamedTuple):
     model: str
-    labels: dict[str, str]
-    allocatable: dict[str, str]
 
 
 class Hosts:
     """Handles node events, so that a new GPU is judged before any request can see it."""
 
-    def __init__(self, extender: Context) -> None:
-        self.on_change: Callable[[str], None] = lambda node: None
+    def __init__(self, extender: Context, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
         self.growable: dict[str, Growable] = {}
         self.arrivals: TTLCache[str, set[str]] = TTLCache(1 << 14, ORPHAN_TERM, extender.clock)
         """By node, the devices that have turned up and are yet to be judged."""
@@ -34,13 +32,12 @@ class Hosts:
         self._ledger, self._clock = extender.ledger, extender.clock
         self._machines: dict[str, str] = {}
         self._familiar: dict[str, set[str]] = {}  # Devices that dropped out with no detach.
-        extender.nodes.observers.append(self._observe)
 
     def title(self, node: str) -> str:
         machine = self._machines.get(node)
         return f"node {node} (machine {machine})" if machine else f"node {node}"
 
-    def _observe(self, name: str, before: NodeInfo | None, obj: Json | None) -> None:
+    def observe(self, name: str, before: NodeInfo | None, obj: Json | None) -> None:
         if obj is None:
             for table in (self.growable, self.arrivals, self._machines, self._familiar):
                 table.pop(name, None)
@@ -53,15 +50,14 @@ class Hosts:
         after = self._ledger.node_infos.get(name)
         if before and after and before.layout is not after.layout and before.node.layout:
             self._compare(before, after)
-        self.on_change(name)
+        self._on_change(name)
 
     def _note(self, name: str, obj: Json) -> None:
         metadata = obj["metadata"]
         labels = metadata.get("labels") or {}
         self.growable.pop(name, None)
         if model := labels.get(MODEL_LABEL):
-            allocatable = (obj.get("status") or {}).get("allocatable") or {}
-            self.growable[name] = Growable(model, labels, allocatable)
+            self.growable[name] = Growable(model)
         provider = (obj.get("spec") or {}).get("providerID", "")
         if provider.startswith(_FABRIC_PROVIDER):
             self._machines[name] = provider.removeprefix(_FABRIC_PROVIDER)

@@ -88,9 +88,9 @@ class Shelf(Generic[ItemT]):
 
 
 class Inventory:
-    def __init__(self, extender: Context) -> None:
-        self.on_change: Callable[[str], None] = lambda node: None
-        """Called with a node's name, in the same step as the change."""
+    def __init__(self, extender: Context, on_change: Callable[[str], None]) -> None:
+        """`on_change` is called with a node's name, in the same step as the change."""
+        self._on_change = on_change
         self.resources = Shelf(Resource.read, self._changed, extender.clock)
         self.requests = Shelf(Request.read, self._changed, extender.clock)
         self.is_ready = False
@@ -145,5 +145,5 @@ class Inventory:
 
     def _changed(self, node: str) -> None:
         if self.is_ready:
-            self.on_change(node)
+            self._on_change(node)
             self._extender.signal()

@@ -3,7 +3,7 @@
 import math
 
 from extender.core.board import union
-from extender.core.holds import Hold, Restriction
+from extender.core.holds import Hold, Purpose, Restriction, pod_owner
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.fabrics.composable.device_health import (
@@ -19,8 +19,6 @@ from extender.fabrics.composable.settings import ComposableSettings
 from extender.fabrics.restrictions import replace_entries
 from extender.scheduler.context import Context
 
-COMPOSING = "composing"
-
 _FIRST_READING = 15.0
 _UNREAD = "GPUs were changing here, and CoHDI's resources have not been read yet"
 
@@ -33,7 +31,6 @@ class Restrictor:
     ) -> None:
         self._extender, self._ledger, self._settings = extender, extender.ledger, settings
         self._hosts, self._inventory = hosts, inventory
-        hosts.on_change = inventory.on_change = self.update
 
     def close_changing_nodes(self) -> None:
         """A term begins by serving, and only then reads what happened to these nodes meanwhile."""
@@ -77,7 +74,7 @@ class Restrictor:
 
     def _hold(self, info: NodeInfo) -> None:
         node, now = info.node.name, self._extender.clock()
-        present = [hold for hold in info.holds if hold.why == COMPOSING]
+        present = [hold for hold in info.holds if hold.purpose is Purpose.COMPOSING]
         wanted = [
             _hold_for(info, pod, request.growth.deadline.timestamp())
             for request in self._inventory.requests.on(node)
@@ -90,18 +87,18 @@ class Restrictor:
 
 
 def _hold_for(info: NodeInfo, pod: Pod, deadline: float) -> Hold:
-    """The node's free GPUs, with a name in place of each one that is still to come."""
+    """The node's free GPUs, and how many are still to come."""
     layout = info.layout
     owned = (mask for uid, mask in info.owners.items() if uid != pod.uid)
-    held = (layout.mask(hold.devices) for hold in info.holds if hold.key != pod.uid)
+    held = (layout.mask(hold.devices) for hold in info.holds if hold.owner != pod_owner(pod))
     free = layout.board.everything & ~(union(owned) | union(held) | info.withheld)
     devices = layout.ids(info.owners.get(pod.uid) or free)[: pod.size]
-    awaited = (f"awaited-{number + 1}" for number in range(pod.size - len(devices)))
     return Hold(
-        key=pod.uid,
-        devices=(*devices, *awaited),
+        owner=pod_owner(pod),
+        devices=devices,
+        awaited=pod.size - len(devices),
         holder=pod.namespaced_name,
-        why=COMPOSING,
+        purpose=Purpose.COMPOSING,
         deadline=math.ceil(deadline),
         priority=pod.priority,
     )

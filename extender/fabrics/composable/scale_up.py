@@ -9,14 +9,13 @@ The request holds all the state that matters, so any process can take over at an
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 from cachetools import TTLCache
 
+from extender.core.holds import Purpose, pod_owner
 from extender.core.pod import Pod
-from extender.core.room.node_view import Why
 from extender.core.units import format_duration
 from extender.core.words import counted
 from extender.fabrics.composable.cancel import cancel_the_rest
@@ -26,6 +25,7 @@ from extender.fabrics.composable.hosts import Hosts
 from extender.fabrics.composable.inventory import Inventory
 from extender.fabrics.composable.node_choice import Choice, Chooser
 from extender.fabrics.composable.objects import Growth, Request
+from extender.fabrics.composable.scale_down import ScaleDown
 from extender.fabrics.composable.settings import ComposableSettings
 from extender.kube.errors import ApiError
 from extender.records.base import write_time
@@ -41,13 +41,18 @@ _GPUS_NAMED = 2
 
 class ScaleUp:
     def __init__(
-        self, extender: Context, settings: ComposableSettings, hosts: Hosts, inventory: Inventory
+        self,
+        extender: Context,
+        settings: ComposableSettings,
+        hosts: Hosts,
+        inventory: Inventory,
+        scale_down: ScaleDown | None,
     ) -> None:
-        self.on_failure: Callable[[str], None] = lambda node: None
+        self._scale_down = scale_down
         self._extender, self._ledger, self._settings = extender, extender.ledger, settings
         self._hosts, self._inventory = hosts, inventory
         self._client = CohdiClient(extender, inventory)
-        self._chooser = Chooser(extender, hosts, inventory, settings.max_gpus)
+        self._chooser = Chooser(extender.ledger, hosts, inventory, settings.max_gpus)
         self._due: dict[str, float] = {}  # By pod, when a node is next sought for it.
         self._resting: TTLCache[str, bool] = TTLCache(_MEMORY, settings.rest, extender.clock)
         # Models that ran short. Nodes that share too few GPUs would each wait with a part of them.
@@ -67,7 +72,7 @@ class ScaleUp:
             if not (nodes := self._open_nodes()):
                 return
             self._due[pod.uid] = now + pause
-            choice = await self._chooser.choose(pod, nodes)
+            choice = self._chooser.choose(pod, nodes)
             if choice and pod.uid in self._ledger.pending and self._lacks_gpus(pod):
                 await self._begin(pod, choice)
 
@@ -81,13 +86,15 @@ class ScaleUp:
 
     def _lacks_gpus(self, pod: Pod) -> bool:
         """Whether a node that passed the scheduler's earlier filters had too few."""
-        attempt = self._extender.attempts.get(pod.uid)
-        too_few = f"Insufficient {pod.demand.resource}" in (pod.unschedulable or "")
+        group, holds = (
+            self._ledger.groups.get(pod_owner(pod)),
+            self._ledger.holds_for(pod_owner(pod)),
+        )
         return (
-            (too_few or bool(attempt and attempt.refused))
+            bool(group and group.lacks_gpus(pod))
             and not (pod.gang or pod.nominated or pod.demand.problem)
             and pod.uid not in self._ledger.allocations
-            and all(hold.why == Why.STARVATION for _, hold in self._ledger.holds_for(pod.uid))
+            and all(hold.purpose is Purpose.STARVATION for _, hold in holds)
         )
 
     def _open_nodes(self) -> list[str]:
@@ -146,7 +153,8 @@ class ScaleUp:
                 f"than {format_duration(self._settings.deadline)}: {finding}. {sequel}"
             )
             self._warn(self._ledger.pending.get(growth.uid), request.node, message)
-            self.on_failure(request.node)
+            if self._scale_down:
+                self._scale_down.hurry(request.node)
         if obstacle is None:
             self._outcomes.labels(outcome).inc()
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from functools import partial
 
-from extender.core.gangs.holds import gang_of
+from extender.core.policies.handle import NoFabric, Scope
 from extender.core.units import format_duration
 from extender.fabrics.nvlink.client import Controller
 from extender.fabrics.nvlink.gang_partitions import GangPartitions, MemberNode
@@ -16,7 +16,6 @@ from extender.fabrics.nvlink.wiring_poller import WiringPoller
 from extender.records.logical_partition import Phase
 from extender.runtime.loops import repeat
 from extender.scheduler.context import Context
-from extender.scheduler.gangs.fabric import NoFabric, Scope
 
 _IDLE_NODES = "a logical partition takes only idle nodes that the infra controller has wired"
 _OWN_NODES = "it must stay inside its logical partition"
@@ -40,9 +39,11 @@ class NvlinkFabric:
         self._nodes = metrics.gauge("nvlink_nodes", "Nodes by their interfaces' state", "state")
         self._partitions = metrics.gauge("nvlink_partitions", "Gangs' partitions", "phase")
         self._reachable = metrics.gauge("nvlink_reachable", "1 if the last poll succeeded")
-        extender.duties.append(self._run)
-        extender.every(1.0, self._close_nodes, on_change=0.02)
-        extender.every(settings.fast_poll, self._report)
+        self.loops = [
+            self._run,
+            extender.every(1.0, self._close_nodes, on_change=0.02),
+            extender.every(settings.fast_poll, self._report),
+        ]
 
     def island(self, node: str) -> str | None:
         return self._poller.island(node)
@@ -63,19 +64,22 @@ class NvlinkFabric:
             () if gang in self._partition_controller.pausing else self._candidates(gang), note
         )
 
-    def prepare(self, gang: str, nodes: Collection[str]) -> str | None:
-        gang_partition = self._register.active(gang)
-        if gang_partition is None:
+    def prepare(self, gang: str, nodes: Collection[str]) -> None:
+        if self._register.active(gang) is None:
             lent = sorted(self._candidates(gang).intersection(nodes))
             instances = {node: self._poller.instances[node] for node in lent}
             members = [
                 MemberNode(node, instance, self._poller.wiring(instance).partitions)
                 for node, instance in instances.items()
             ]
-            gang_partition = self._register.open(gang, members)
+            self._register.open(gang, members)
             close_nodes(self._ledger, self._poller, self._register)
             self._opened.set()
-        if gang_partition.phase is Phase.SERVING:
+            self._ledger.touch_fabric()
+
+    def under_way(self, gang: str) -> str | None:
+        gang_partition = self._register.active(gang)
+        if gang_partition is None or gang_partition.phase is Phase.SERVING:
             return None
         trouble = self._poller.trouble
         return f"{gang_partition.doing} ({trouble})" if trouble else gang_partition.doing
@@ -93,7 +97,7 @@ class NvlinkFabric:
             )
             self._idle = revision, idle
         lent = (node for each in self._register.gang_partitions.values() for node in each.members)
-        promised = (each.node.name for each, hold in ledger.holds() if gang_of(hold) != gang)
+        promised = (each.node.name for each, hold in ledger.holds() if hold.gang != gang)
         return self._idle[1].difference(
             lent, promised, self._partition_controller.resting, self._register.unreadable
         )
@@ -114,6 +118,7 @@ class NvlinkFabric:
         """Each gets a task of its own, since one write to the controller can take 50 s."""
         if not self._register.is_loaded:
             await self._register.load()
+            self._ledger.touch_fabric()
         for gang_partition in self._register.gang_partitions.values():
             if not gang_partition.is_tended:
                 gang_partition.is_tended = True

@@ -120,8 +120,9 @@ class GangPartitions:
 
     def _take_up(self, node: str, record: LogicalPartition) -> None:
         since, phases = record.since.timestamp(), list(Phase)
+        gang = self._extender.ledger.gangs.current_key(record.gang)
         gang_partition = self.gang_partitions.setdefault(
-            record.name, GangPartition(record.name, record.gang, {}, since, record.phase)
+            record.name, GangPartition(record.name, gang, {}, since, record.phase)
         )
         if phases.index(record.phase) > phases.index(gang_partition.phase):
             gang_partition.phase, gang_partition.since = record.phase, since

@@ -16,7 +16,6 @@ from http import HTTPStatus
 
 from cachetools import TTLCache
 
-from extender.core.gangs.holds import gang_of
 from extender.core.units import format_duration
 from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.gang_partitions import GangPartition, GangPartitions, MemberNode
@@ -68,7 +67,7 @@ class PartitionController:
                 log.warning("partition %s: %s", gang_partition.name, error, exc_info=unexpected)
             await asyncio.sleep(self._settings.fast_poll)
         del self._register.gang_partitions[gang_partition.name]
-        self._extender.signal()
+        self._extender.ledger.touch_fabric()
 
     async def delete_leftovers(self) -> None:
         """The only deletion, so that a crash at any point leaks nothing."""
@@ -214,12 +213,12 @@ class PartitionController:
             f"partition {phase.value}",
             extra={"partition": gang_partition.name, "gang": gang_partition.gang},
         )
-        self._extender.signal()
+        self._extender.ledger.touch_fabric()
 
     def _is_wanted(self, gang_partition: GangPartition) -> bool:
         node_infos = self._extender.ledger.node_infos
         return any(
-            any(gang_of(hold) == gang_partition.gang for hold in info.holds)
+            any(hold.gang == gang_partition.gang for hold in info.holds)
             or any(
                 c.pod.gang and c.pod.gang.key == gang_partition.gang
                 for c in info.allocations.values()

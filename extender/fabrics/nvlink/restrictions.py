@@ -1,8 +1,7 @@
 """Closes the nodes that are being rewired, or that are in some gang's own partition."""
 
 from extender.core.board import union
-from extender.core.gangs.holds import GangHold, gang_of
-from extender.core.holds import Restriction, gang_key
+from extender.core.holds import Restriction, gang_source
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.fabrics.nvlink.gang_partitions import GangPartition, GangPartitions
@@ -14,7 +13,7 @@ SOURCE = "nvlink"
 
 
 def _is_ours(restriction: Restriction) -> bool:
-    return restriction.source == SOURCE or restriction.source.startswith(gang_key(""))
+    return restriction.source == SOURCE or restriction.source.startswith(gang_source(""))
 
 
 def close_nodes(ledger: Ledger, poller: WiringPoller, register: GangPartitions) -> None:
@@ -64,16 +63,16 @@ def _kept_for_gang(ledger: Ledger, info: NodeInfo, gang_partition: GangPartition
 
     So the node stays closed through a crash, and in the instant after the gang's pods end.
     """
-    source = gang_key(gang_partition.gang)
+    source = gang_source(gang_partition.gang)
     verb = "is in" if gang_partition.phase is Phase.SERVING else "is joining"
     reason = f"it {verb} the NVLink logical partition of gang {gang_partition.gang}"
-    seats = union(
+    opened = union(
         info.layout.mask(hold.devices)
         for hold in info.holds
-        if gang_of(hold) == gang_partition.gang and not GangHold(info.node.name, hold).is_staged
+        if hold.gang == gang_partition.gang and not hold.staged
     )
     expected = not ledger.pending.keys().isdisjoint(ledger.gangs.get(gang_partition.gang, ()))
-    if not (seats and expected and gang_partition.phase is Phase.SERVING):
+    if not (opened and expected and gang_partition.phase is Phase.SERVING):
         return Restriction(source=source, blocked=reason)
-    others = info.layout.ids(info.layout.board.everything & ~seats)
+    others = info.layout.ids(info.layout.board.everything & ~opened)
     return Restriction(source=source, withheld=tuple((device, reason) for device in others))

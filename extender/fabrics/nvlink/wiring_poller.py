@@ -117,7 +117,7 @@ class WiringPoller:
 
     def _changed(self) -> None:
         self.revision += 1
-        self._extender.signal()
+        self._extender.ledger.touch_fabric()
 
 
 def _by_instance(rows: Iterable[Interface]) -> dict[str, Wiring]:

@@ -1,9 +1,12 @@
 """Evicts a bound pod that cannot start because its partition will not activate."""
 
+from http import HTTPStatus
+
 from extender.core.allocation import Stage
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.units import format_duration
+from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
 from extender.scheduler.context import Context
 
@@ -12,15 +15,14 @@ class ActivationTimeout:
     def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._stalled_since: dict[str, float] = {}
-        extender.every(1.0, self._evict_overdue)
+        self.loops = [extender.every(1.0, self._evict_overdue)]
 
     async def _evict_overdue(self) -> None:
         now, deadline = self._extender.clock(), self._extender.settings.activation_deadline
         stalls = [
             stall
-            for info in self._extender.ledger.node_infos.values()
-            if info.node.unavailable or info.node.blocked
-            for stall in _stalls(info)
+            for name in sorted(self._extender.ledger.troubled)
+            for stall in _stalls(self._extender.ledger.node_infos[name])
         ]
         since = {pod.uid: self._stalled_since.get(pod.uid, now) for pod, _ in stalls}
         self._stalled_since = since
@@ -32,7 +34,15 @@ class ActivationTimeout:
         pod, cause = stall
         waited = format_duration(self._extender.settings.activation_deadline)
         message = f"Evicted because its partition did not activate within {waited}: {cause}"
-        await self._extender.evict(pod, "activation", message)
+        try:
+            await self._extender.evict(pod, "activation", message)
+        except ApiError as error:
+            if error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+            refusal = (
+                f"Its partition will not activate, and its eviction is refused: {error.message}"
+            )
+            self._extender.events.pod(pod, "EvictionRefused", refusal, warning=True)
 
 
 def _stalls(info: NodeInfo) -> list[tuple[Pod, str]]:

@@ -1,21 +1,23 @@
-"""Stores the ledger's holds and restrictions on their nodes, so that they outlast this process."""
+"""Stores holds and restrictions on their nodes, to outlast this process, and ends them."""
 
 import asyncio
 import logging
+from functools import partial
 from http import HTTPStatus
 
-from extender.core.holds import edited
+from extender.core.holds import Edit, HoldOrRestriction, edited
+from extender.core.policies.review import ended
 from extender.kube.errors import ApiError
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
-from extender.runtime.loops import for_each
+from extender.runtime.workqueue import WorkQueue
 from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 
 
 async def store_holds(extender: Context, node: str) -> None:
-    """Await this before any step that must not happen unless the marks would survive a crash."""
+    """Await this before any step that must not happen unless the holds would survive a crash."""
     # One write per node at a time, or an older one could land last.
     async with extender.node_writes.setdefault(node, asyncio.Lock()):
         await _store_holds(extender, node)
@@ -43,9 +45,41 @@ async def _store_holds(extender: Context, node: str) -> None:
 
 
 class HoldStore:
-    def __init__(self, extender: Context) -> None:
-        self._extender = extender
-        extender.every(1.0, self._store, on_change=0.02)
+    """Keyed by node, so that one which cannot be patched delays no other."""
 
-    async def _store(self) -> None:
-        await for_each(self._extender.ledger.edits, lambda node: store_holds(self._extender, node))
+    def __init__(self, extender: Context) -> None:
+        self._extender, self._ledger = extender, extender.ledger
+        self._revision = 0
+        self._writes = WorkQueue("storing holds", partial(store_holds, extender), workers=32)
+        self._expiries = WorkQueue("ending holds", self._expire)
+        self.loops = [
+            self._run,
+            self._writes.run,
+            extender.every(5.0, self._enqueue, on_change=0.01),
+        ]
+
+    async def _run(self) -> None:
+        for node in sorted(self._ledger.held_or_restricted):
+            self._expiries.add(node)
+        await self._expiries.run()
+
+    async def _enqueue(self) -> None:
+        ledger, revision = self._ledger, self._revision
+        self._revision = ledger.revision
+        for node in (
+            ledger.changed_since(revision) if ledger.held_or_restricted or ledger.edits else ()
+        ):
+            if node in ledger.held_or_restricted:
+                self._expiries.add(node)
+            if node in ledger.edits:
+                self._writes.add(node)
+
+    async def _expire(self, node: str) -> None:
+        ledger, now = self._ledger, self._extender.clock()
+        if (info := ledger.node_infos.get(node)) is None:
+            return
+        for entry in list(ended(ledger, info, now)):
+            ledger.edit(node, Edit(entry, present=False))
+        entries: list[HoldOrRestriction] = [*info.holds, *info.restrictions]
+        if deadlines := [entry.deadline for entry in entries if entry.deadline]:
+            self._expiries.add_after(node, min(deadlines) - now)

@@ -30,9 +30,8 @@ class NodeBackoff:
     def __init__(self, extender: Context) -> None:
         self._extender = extender
         self._records: TTLCache[str, _Record] = TTLCache(1 << 14, _MEMORY, extender.clock)
-        extender.pods.observers.append(self._observe)
 
-    def _observe(self, before: Pod | None, pod: Pod) -> None:
+    def observe(self, before: Pod | None, pod: Pod) -> None:
         # A pod that bypassed us can be rejected for its own faults, and says nothing of the node.
         if before is None or not (pod.node and pod.devices):
             return
@@ -44,7 +43,7 @@ class NodeBackoff:
     def _count_rejection(self, node: str, pod: Pod) -> None:
         now = self._extender.clock()
         record = self._records[node] = self._records.get(node) or _Record()
-        if now < record.rested_until or not self._extender.leadership.leads():
+        if now < record.rested_until:
             return
         record.rejections += 1
         if record.rejections <= _TOLERATED:

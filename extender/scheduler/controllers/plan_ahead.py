@@ -10,11 +10,12 @@ from cachetools import TTLCache
 
 from extender.core import allocate
 from extender.core.allocation import Allocation
+from extender.core.holds import group_of
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
-from extender.kube.errors import ApiError
 from extender.runtime.loops import for_each
 from extender.scheduler.context import Context
+from extender.scheduler.controllers.requeue import Requeuer
 from extender.scheduler.verbs.filter import FilterResult
 
 _BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
@@ -24,15 +25,14 @@ _WRITERS = 16
 _MEMORY = 15.0
 
 
-class Nominator:
-    def __init__(self, extender: Context) -> None:
-        self._extender, self._ledger = extender, extender.ledger
+class PlanAhead:
+    def __init__(self, extender: Context, requeuer: Requeuer) -> None:
+        self._extender, self._ledger, self._requeuer = extender, extender.ledger, requeuer
         self._plans: dict[str, Allocation] = {}
         # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
-        extender.every(1.0, self._plan, on_change=0.02)
-        extender.every(1.0, self._withdraw_all)
+        self.loops = [extender.every(1.0, self._plan, on_change=0.02)]
 
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
@@ -59,7 +59,7 @@ class Nominator:
         return (
             settings.plans_ahead_on(len(self._ledger.nodes))
             and not settings.always_score
-            and len(self._ledger.pending) >= _BACKLOG
+            and len(self._ledger.untried) >= _BACKLOG
         )
 
     def _is_only_a_plan(self, allocation: Allocation) -> bool:
@@ -70,31 +70,13 @@ class Nominator:
         self._drop_stale_plans()
         if not (self._shut and self._is_worthwhile()):
             return
-        unplanned = [pod for pod in self._ledger.pending.values() if self._may_plan(pod)]
+        untried = (pod for pod in self._ledger.untried.values() if not pod.nominated)
+        unplanned = [pod for pod in untried if self._may_plan(pod)]
         # The sort is stable, and leaves equals in order of arrival, as the scheduler's queue does.
         unplanned.sort(key=lambda pod: -pod.priority)
         batch = unplanned[: min(_BATCH, _MOST_PLANS - len(self._plans))]
         allowed = {kind: self._allowed(pod) for kind, pod in {_kind(p): p for p in batch}.items()}
         await for_each(batch, lambda pod: self._nominate(pod, allowed[_kind(pod)]), _WRITERS)
-
-    async def _withdraw_all(self) -> None:
-        """The scheduler keeps room for a nominee, even one that it has just failed to place."""
-        stale = [pod for pod in self._extender.waiting() if self._is_stale(pod)]
-        await for_each(stale, self._withdraw, _WRITERS)
-
-    def _is_stale(self, pod: Pod) -> bool:
-        if not (pod.unschedulable and pod.nominated in self._ledger.node_infos):
-            return False
-        return all(each.node.name != pod.nominated for each, _ in self._ledger.holds_for(pod.uid))
-
-    async def _withdraw(self, pod: Pod) -> None:
-        try:
-            await self._extender.api.nominate(
-                pod.namespace, pod.name, "", resourceVersion=str(pod.resource_version)
-            )
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
 
     def _drop_stale_plans(self) -> None:
         for uid, allocation in list(self._plans.items()):
@@ -108,8 +90,8 @@ class Nominator:
         return (
             not (pod.nominated or pod.unschedulable)
             and pod.uid not in self._ledger.allocations
-            and pod.uid not in self._extender.attempts
-            and self._extender.is_ours(pod)
+            and not self._is_tried(pod)
+            and self._extender.handle.is_ours(pod)
             and self._ledger.fleets[pod.demand.resource].fits(pod.size)
             and _kind(pod) in self._shut
         )
@@ -126,21 +108,23 @@ class Nominator:
         if placement is None:
             return
         allocation = self._plans[pod.uid] = ledger.reserve(pod, *placement, now)
+        nominated = False
         try:
-            await self._extender.api.nominate(
-                pod.namespace, pod.name, placement.node, resourceVersion=str(pod.resource_version)
-            )
-        except ApiError as error:
-            if self._is_only_a_plan(allocation):
+            nominated = await self._requeuer.nominate_now(pod, placement.node)
+        finally:
+            if nominated:
+                self._nominations.inc()
+            elif self._is_only_a_plan(allocation):
                 ledger.abandon(allocation)
-            if error.status not in (404, 409):  # Those mean that somebody got to the pod first.
-                raise
-        else:
-            self._nominations.inc()
+
+    def _is_tried(self, pod: Pod) -> bool:
+        group = self._ledger.groups.get(group_of(pod))
+        return group is not None and pod.uid in group.cycles
 
 
 def _kind(pod: Pod) -> Hashable | None:
     """What the pods have in common that the scheduler will allow on the same nodes."""
-    if pod.node_rules is None or pod.has_preferences or pod.gang or pod.demand.problem:
+    constraints = pod.constraints
+    if constraints.terms or pod.has_preferences or pod.gang or pod.demand.problem:
         return None
-    return pod.demand.resource, pod.size, pod.node_rules, pod.tolerations
+    return pod.demand.resource, pod.size, constraints.node_rules

@@ -4,29 +4,31 @@ When withheld chips leave a node's count short, kube-scheduler reports only "Ins
 never calls the extender.
 """
 
+import asyncio
 from functools import cache
 
 from extender.core.node import NO_TOPOLOGY
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
+from extender.records.gangs import KUEUE_PIN_REMEDY
 from extender.runtime.errors import clipped
 from extender.scheduler.context import Context
 
 _NODES_NAMED = 3
+_STRIDE = 256
 
 
 class PodEvents:
     def __init__(self, extender: Context) -> None:
         self._extender = extender
-        extender.every(10.0, self._advise, on_change=1.0)
-        extender.pods.observers.append(self._mention_ignored_annotation)
+        self.loops = [extender.every(10.0, self._advise, on_change=1.0)]
 
     async def _advise(self) -> None:
         ledger, events = self._extender.ledger, self._extender.events
         troubled = [
             info
-            for info in ledger.node_infos.values()
+            for info in map(ledger.node_infos.__getitem__, sorted(ledger.troubled))
             # Most nodes with no topology simply have no GPUs.
             if info.withheld or info.node.fault not in (None, NO_TOPOLOGY)
         ]
@@ -39,19 +41,35 @@ class PodEvents:
         def chips_in_the_way(resource: str, size: int) -> str:
             return _chips_in_the_way(troubled, resource, size)
 
-        for pod in ledger.pending.values() if troubled else ():
+        for number, pod in enumerate(list(ledger.pending.values()) if troubled else ()):
+            if number % _STRIDE == 0:
+                await asyncio.sleep(0)
             parked = (
                 pod.unschedulable and pod.uid not in ledger.allocations and not pod.demand.problem
             )
-            if not (parked and self._extender.is_ours(pod)):
+            if not (parked and self._extender.handle.is_ours(pod)):
                 continue
             if message := chips_in_the_way(pod.demand.resource, pod.size):
                 events.pod(pod, "ChipWithheld", message, warning=True)
 
-    def _mention_ignored_annotation(self, before: Pod | None, pod: Pod) -> None:
+    def observe(self, before: Pod | None, pod: Pod) -> None:
         extender = self._extender
-        if pod.advice and pod.waits and extender.is_ours(pod) and extender.leadership.leads():
+        if not (pod.waits and extender.handle.is_ours(pod)):
+            return
+        if pod.advice:
             extender.events.pod(pod, "AnnotationIgnored", pod.advice, warning=True)
+        if pod.pinned and (message := _why_pinned_in_vain(extender, pod)):
+            extender.events.pod(pod, "PinnedToNode", message, warning=True)
+
+
+def _why_pinned_in_vain(extender: Context, pod: Pod) -> str | None:
+    ledger = extender.ledger
+    nodes = ledger.node_labels.selected(pod.constraints.node_rules) if pod.lacks_gpus else set()
+    info = ledger.node_infos.get(min(nodes, default=""))
+    if info is None or info.host.board.fits(info.used | info.withheld, pod.size):
+        return None
+    why = info.refusal(pod.demand.resource, pod.size).text
+    return f"It is pinned to {info.node.name}, which has no set for it: {why}. {KUEUE_PIN_REMEDY}"
 
 
 def _chips_in_the_way(node_infos: list[NodeInfo], resource: str, size: int) -> str:

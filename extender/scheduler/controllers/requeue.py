@@ -1,93 +1,79 @@
-"""Wakes the pods that we refused and that now fit.
-
-kube-scheduler parks such a pod for five minutes unless some event arrives, and it sees no event
-when a reservation lapses or when our cache learns of a release later than its own did.
-"""
+"""The only place that wakes a pod, nominates a node for one, or withdraws a nomination."""
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from extender.core import allocate
-from extender.core.allocation import Allocation
 from extender.core.pod import Pod
 from extender.kube.errors import ApiError
-from extender.runtime.loops import for_each
-from extender.scheduler.attempts import Attempt
+from extender.runtime.workqueue import WorkQueue
 from extender.scheduler.context import Context
 
 log = logging.getLogger(__name__)
 
-_HEAD_START = 2.0  # How long a woken pod has the room to itself before the next is woken for it.
-_WAKE_AGAIN = 60.0  # A woken pod that stays away was stopped by one of the scheduler's filters.
-_MOST_AT_ONCE = 128
+_WRITERS = 16
+_OVERTAKEN = (404, 409, 422)  # The pod is gone, has changed or is bound.
+
+
+@dataclass(slots=True)
+class _Wish:
+    pod: Pod  # As it was when the nomination was decided.
+    touch: bool = False
+    nomination: str | None = None  # Empty to withdraw it.
 
 
 class Requeuer:
     def __init__(self, extender: Context) -> None:
-        self._extender = extender
-        extender.every(1.0, self.wake, on_change=0.05)
+        self._extender, self._ledger = extender, extender.ledger
+        self._wishes: dict[str, _Wish] = {}
+        self._queue = WorkQueue("requeue", self._write, workers=_WRITERS, priority=self._order)
+        self.loops = [self._run]
 
-    async def wake(self) -> None:
-        await for_each(self._due(), self._touch)
+    def requeue(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            self._wishes.setdefault(pod.uid, _Wish(pod)).touch = True
+            self._queue.add(pod.uid)
 
-    def _due(self) -> list[Attempt]:
-        """Seat the sleepers in order, on trial, so that one free pair wakes one pod."""
-        ledger, now = self._extender.ledger, self._extender.clock()
-        due: list[Attempt] = []
-        trials: list[Allocation] = []
-        hopeless: set[Hashable] = set()
-        for pod, attempt in self._sleepers():
-            since_woken = _WAKE_AGAIN if attempt.woken_at is None else now - attempt.woken_at
-            if _HEAD_START < since_woken < _WAKE_AGAIN:
-                continue
-            placement = self._seat(pod, attempt, hopeless)
-            if placement and placement.devices:
-                trials.append(ledger.reserve(pod, *placement, now))
-            if placement and since_woken >= _WAKE_AGAIN:
-                due.append(attempt)
-            if len(due) == _MOST_AT_ONCE:
-                break
-        for allocation in trials:
-            ledger.abandon(allocation)
-        return due
+    def nominate(self, pod: Pod, node: str | None) -> None:
+        wish = self._wishes.setdefault(pod.uid, _Wish(pod))
+        wish.pod, wish.nomination = pod, node or ""
+        self._queue.add(pod.uid)
 
-    def _sleepers(self) -> list[tuple[Pod, Attempt]]:
-        ledger = self._extender.ledger
-        sleepers = [
-            (pod, attempt)
-            for uid, attempt in self._extender.attempts.items()
-            if attempt.refused
-            and (pod := ledger.pending.get(uid))
-            and uid not in ledger.allocations
-            and not pod.demand.problem
-        ]
-        return sorted(sleepers, key=lambda sleeper: sleeper[0].queue_order)
-
-    def _seat(
-        self, pod: Pod, attempt: Attempt, hopeless: set[Hashable]
-    ) -> allocate.Placement | None:
-        ledger, offer = self._extender.ledger, attempt.offer or ()
-        if placement := allocate.held_placement(ledger, pod, offer):
-            return placement
-        if pod.gang and (gate := self._extender.gang_gate) and gate(pod):
-            return None
-        alike = (pod.demand.resource, pod.size, pod.priority, attempt.offer)
-        if alike in hopeless:
-            return None
-        if placement := allocate.open_placement(ledger, pod, offer, self._extender.clock()):
-            return placement
-        if unmanaged := next((name for name in ledger.unmanaged if name in offer), None):
-            return allocate.Placement(unmanaged, ())
-        hopeless.add(alike)
-        return None
-
-    async def _touch(self, attempt: Attempt) -> None:
-        attempt.woken_at = self._extender.clock()
+    async def nominate_now(self, pod: Pod, node: str, *, if_unchanged: bool = True) -> bool:
+        """False if somebody got to the pod first."""
+        version = {"resourceVersion": str(pod.resource_version)} if if_unchanged else {}
         try:
-            await self._extender.touch(attempt.pod)
+            await self._extender.api.nominate(pod.namespace, pod.name, node, uid=pod.uid, **version)
+        except ApiError as error:
+            if error.status not in _OVERTAKEN:
+                raise
+            return False
+        return True
+
+    async def _run(self) -> None:
+        try:
+            await self._queue.run()
+        finally:
+            self._wishes.clear()
+
+    def _order(self, uid: str) -> int:
+        return -self._wishes[uid].pod.priority if uid in self._wishes else 0
+
+    async def _write(self, uid: str) -> None:
+        if (wish := self._wishes.pop(uid, None)) is None:
+            return
+        try:
+            if wish.nomination is not None and self._waits(uid):
+                # A withdrawal must not undo a nomination that the scheduler has made since.
+                await self.nominate_now(wish.pod, wish.nomination, if_unchanged=not wish.nomination)
+            wish.nomination = None
+            if wish.touch and self._waits(uid):
+                await self._extender.touch(wish.pod)
         except ApiError as error:
             if not error.is_about_the_object:
-                attempt.woken_at = None
+                self._wishes.setdefault(uid, wish).touch |= wish.touch
                 raise
-            log.warning("cannot wake %s: %s", attempt.pod.namespaced_name, error)
-        self._extender.metrics.wakes.inc()
+            log.warning("cannot requeue %s: %s", wish.pod.namespaced_name, error)
+
+    def _waits(self, uid: str) -> bool:
+        return uid in self._ledger.pending and uid not in self._ledger.allocations

@@ -1,7 +1,7 @@
 """The bind verb: one API write that sets the node and the assignment together.
 
 The Binding carries the version of the pod that filter saw. A write that timed out can still
-land, so its claim is ended only after a change to the pod has voided that write. A new leader
+land, so its allocation is ended only after a change to the pod has voided that write. A new leader
 voids its predecessor's writes in the same way.
 """
 
@@ -13,12 +13,12 @@ from typing import NamedTuple
 from extender.core import allocate
 from extender.core.allocate import Placement
 from extender.core.allocation import Allocation, Stage
+from extender.core.holds import Owner, OwnerKind, group_of
 from extender.core.pod import Pod
 from extender.kube.api import pod_path
 from extender.kube.errors import ApiError
 from extender.records.assignment import Assignment
 from extender.records.base import Json, read_version
-from extender.records.pods import read_pod
 from extender.runtime.loops import for_each
 from extender.scheduler.context import Context, TryAgain
 from extender.scheduler.leadership import NOT_LEADING
@@ -40,17 +40,16 @@ class Binder:
         self._extender = extender
         self._ledger = extender.ledger
         self._in_flight: dict[str, asyncio.Event] = {}
-        self._in_doubt: dict[str, Allocation] = {}
-        extender.every(1.0, self._settle_doubts)
+        self._in_doubt: dict[str, tuple[Allocation, float]] = {}  # With when it was sent.
+        self.loops = [extender.every(1.0, self._settle_doubts)]
 
     async def bind(self, request: BindRequest) -> None:
         """Returns once the pod is known to be on this node, by this call or an earlier one."""
         while earlier := self._in_flight.get(request.uid):
             await earlier.wait()
         self._in_flight[request.uid] = asyncio.Event()
-        attempt = self._extender.attempts.pop(request.uid, None)
         try:
-            await self._bind(request, attempt.pod if attempt else None)
+            await self._bind(request, self._filtered(request.uid))
         except ApiError as error:
             raise TryAgain(f"cannot bind to {request.node}: {error}") from error
         finally:
@@ -58,16 +57,32 @@ class Binder:
             if reservation := self._ledger.reservations.get(request.uid):
                 self._ledger.abandon(reservation)
 
+    def _filtered(self, uid: str) -> Pod | None:
+        """The pod as filter saw it, or a later version that no extender has fenced since.
+
+        From 1.35 the scheduler itself may change the pod between filter and bind.
+        """
+        latest, allocation = self._ledger.pods.get(uid), self._ledger.allocations.get(uid)
+        known = latest or (allocation and allocation.pod)
+        cycle = self._ledger.take_cycle(
+            group_of(known) if known else Owner(OwnerKind.POD, uid), uid
+        )
+        if cycle is None:
+            return None
+        pod = cycle.pod
+        is_later = latest and latest.waits and latest.resource_version > pod.resource_version > 0
+        return latest if latest and is_later and latest.touched == pod.touched else pod
+
     async def _bind(self, request: BindRequest, pod: Pod | None) -> None:
         term, version = self._extender.leadership.term, pod.resource_version if pod else 0
         if doubtful := self._in_doubt.get(request.uid):
-            await self._settle(doubtful)
+            await self._settle(*doubtful)
         for _ in range(_TRIES):
             if not version and not self._is_bound(request):
                 obj = await self._read(request)
                 if _is_on(obj["spec"].get("nodeName"), request):
                     return
-                pod = read_pod(obj, self._extender.settings.resources)
+                pod = self._extender.pods.read(obj)
                 version = read_version(obj["metadata"])
                 # This version may be later than a successor's fence, so make sure there is none.
                 await self._extender.leadership.refresh()
@@ -102,27 +117,30 @@ class Binder:
         ledger = self._ledger
         if pod is None or not (pod.size or pod.demand.problem) or node in ledger.unmanaged:
             return None
-        allocation = ledger.allocations.get(pod.uid)
+        if pod.served_by_dra:
+            raise TryAgain(
+                f"the scheduler would give the pod GPUs of {node} through DRA, which knows nothing "
+                "of valid sets; check the node's plugin, or leave the node out with node_selector"
+            )
+        allocation, now = ledger.allocations.get(pod.uid), self._extender.clock()
         if not (
             allocation
             and allocation.node == node
-            and allocate.may_take(ledger, pod, _placement_of(allocation))
+            and allocate.may_take(ledger, pod, _placement_of(allocation), now)
         ):
             ledger.release(pod.uid)
-            allocation = ledger.reserve(pod, *self._choose(pod, node), self._extender.clock())
+            allocation = ledger.reserve(pod, *self._choose(pod, node, now), now)
         ledger.advance(allocation, Stage.BINDING)
         return allocation
 
-    def _choose(self, pod: Pod, node: str) -> Placement:
-        ledger, gate = self._ledger, self._extender.gang_gate
-        waits_for_gang = gate(pod) if gate and pod.gang else None
-        placement = None if pod.demand.problem else allocate.held_placement(ledger, pod, {node})
-        if not (placement or waits_for_gang or pod.demand.problem):
-            placement = allocate.open_placement(ledger, pod, {node}, self._extender.clock())
-        if placement is None:
-            refusal = waits_for_gang or allocate.refusal(ledger, pod, node)
-            raise TryAgain(f"{node} cannot take the pod: {refusal.text}")
-        return placement
+    def _choose(self, pod: Pod, node: str, now: float) -> Placement:
+        find = allocate.held_placement if pod.gang else allocate.find_placement
+        if not pod.demand.problem and (placement := find(self._ledger, pod, {node}, now)):
+            return placement
+        if pod.gang and not pod.demand.problem:
+            raise TryAgain(f"{node} has no set that is held for gang {pod.gang.key}")
+        refusal = allocate.refusal(self._ledger, pod, node)
+        raise TryAgain(f"{node} cannot take the pod: {refusal.text}")
 
     async def _send(
         self, request: BindRequest, allocation: Allocation | None, version: int
@@ -134,15 +152,19 @@ class Binder:
         try:
             await self._extender.api.bind(namespace, name, uid, version, node, annotations)
         except ApiError as error:
-            outcomes.labels("unknown" if error.may_have_happened else "refused").inc()
+            changed = error.status == HTTPStatus.CONFLICT
+            refusal = "conflict" if changed else "refused"
+            outcomes.labels("unknown" if error.may_have_happened else refusal).inc()
             if allocation and error.may_have_happened:
-                self._in_doubt[uid] = allocation
-                await self._settle(allocation)
+                self._in_doubt[uid] = allocation, self._extender.clock()
+                await self._settle(*self._in_doubt[uid])
                 if self._is_bound(request):
                     return True
             elif allocation:
                 self._ledger.advance(allocation, Stage.RESERVED)
-            if error.status == HTTPStatus.CONFLICT:
+            if allocation and allocation.pod.gang and error.is_about_the_object:
+                self._ledger.deny(group_of(allocation.pod), error.message)
+            if changed:
                 return False
             raise
         outcomes.labels("bound").inc()
@@ -166,20 +188,18 @@ class Binder:
             partition=info.node.partition_id(info.layout.mask(devices)),
         )
 
-    async def _settle(self, allocation: Allocation) -> None:
+    async def _settle(self, allocation: Allocation, sent_by: float) -> None:
         """Void a Binding whose fate is unknown. The reply shows whether it landed first."""
         uid = allocation.pod.uid
         if self._ledger.allocations.get(uid) is allocation and allocation.stage is Stage.BINDING:
-            await self._extender.touch(allocation.pod)
+            await self._extender.fence(allocation.pod, sent_by)
             self._ledger.abandon(allocation)
-        if self._in_doubt.get(uid) is allocation:
+        if self._in_doubt.get(uid) == (allocation, sent_by):
             del self._in_doubt[uid]
 
     async def _settle_doubts(self) -> None:
-        doubts = [
-            allocation for uid, allocation in self._in_doubt.items() if uid not in self._in_flight
-        ]
-        await for_each(doubts, self._settle)
+        doubts = [doubt for uid, doubt in self._in_doubt.items() if uid not in self._in_flight]
+        await for_each(doubts, lambda doubt: self._settle(*doubt))
 
 
 def _placement_of(allocation: Allocation) -> Placement:

@@ -4,6 +4,7 @@ from extender.records.base import Json
 from extender.scheduler.manager import Manager
 from extender.scheduler.verbs import wire
 from extender.scheduler.verbs.filter import FilterResult, filter_nodes, grade_nodes
+from extender.scheduler.verbs.preempt import revise_victims
 
 
 class Verbs:
@@ -12,23 +13,23 @@ class Verbs:
     def __init__(self, service: Manager) -> None:
         self._service = service
         self._extender = service.extender
-        self._nominator = service.nominator
-        self._resources = service.extender.settings.resources
+        self._plan_ahead, self._pending = service.plan_ahead, service.pending
+        self._read_pod = service.extender.pods.read
 
     async def filter(self, body: bytes) -> Json:
-        request = wire.read_nodes_request(body, self._resources)
+        request = wire.read_nodes_request(body, self._read_pod)
         if request.pod is None:
             return wire.filter_reply(request, FilterResult(request.names, {}))
         await self._service.admit()
         offered = set(request.names)
-        self._nominator.learn(request.pod, offered)
-        verdict = filter_nodes(self._extender, request.pod, offered)
-        if self._nominator.give_way(verdict):
-            verdict = filter_nodes(self._extender, request.pod, offered)
+        self._plan_ahead.learn(request.pod, offered)
+        verdict = filter_nodes(self._extender, self._pending.perform, request.pod, offered)
+        if self._plan_ahead.give_way(verdict):
+            verdict = filter_nodes(self._extender, self._pending.perform, request.pod, offered)
         return wire.filter_reply(request, verdict)
 
     async def prioritize(self, body: bytes) -> list[Json]:
-        request = wire.read_nodes_request(body, self._resources)
+        request = wire.read_nodes_request(body, self._read_pod)
         if request.pod is None or request.pod.demand.problem:
             return wire.prioritize_reply(request, {})
         await self._service.admit()
@@ -42,8 +43,9 @@ class Verbs:
         return {"Error": ""}
 
     async def preempt(self, body: bytes) -> Json:
-        pod, candidates = wire.read_preempt_request(body, self._resources)
+        pod, candidates = wire.read_preempt_request(body, self._read_pod)
         if pod is None:
             return wire.preempt_reply(candidates)
         await self._service.admit()
-        return wire.preempt_reply(await self._extender.revise_victims(pod, candidates))
+        revised = await revise_victims(self._extender, self._pending, pod, candidates)
+        return wire.preempt_reply(revised)

@@ -1,17 +1,24 @@
-"""The filter and prioritize verbs. They read only the ledger, and write nothing to the API."""
+"""The filter and prioritize verbs. They change only the ledger, and write nothing to the API."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from extender.core import allocate
 from extender.core.allocation import Allocation, Stage
+from extender.core.holds import Owner, group_of, pod_owner
+from extender.core.pending import Cycle
 from extender.core.placement.placer import TOP_GRADE
 from extender.core.pod import Pod
+from extender.core.policies import gang, lookahead
+from extender.core.policies.actions import Action, apply
+from extender.core.refusal import Cause, Refusal
 from extender.core.refusal_index import Refused
-from extender.scheduler.attempts import Attempt
 from extender.scheduler.context import Context, TryAgain
 
 _MOST_LOOKS = 8
+
+Perform = Callable[[Owner, Action], None]
+"""Does the part of a policy's action that is not in memory, such as an event."""
 
 
 class FilterResult(NamedTuple):
@@ -19,30 +26,27 @@ class FilterResult(NamedTuple):
     refused: Refused
 
 
-def filter_nodes(extender: Context, pod: Pod, offered: set[str]) -> FilterResult:
+def filter_nodes(extender: Context, perform: Perform, pod: Pod, offered: set[str]) -> FilterResult:
     """The best node alone, with its set reserved; or all that fit, if others have a say."""
     ledger, now = extender.ledger, extender.clock()
     if allocation := ledger.allocations.get(pod.uid):
         if allocation.stage is not Stage.RESERVED:
             return _already_placed(allocation, offered)
         ledger.release(pod.uid)
-    attempt = extender.attempts[pod.uid] = Attempt(pod, now)
-
-    waits_for_gang = None
-    if pod.gang and extender.gang_gate and not pod.demand.problem:
-        if elsewhere := _unmanaged_for_gang(extender, pod, pod.gang.key, offered):
-            return FilterResult(elsewhere, {})
-        attempt.offer = extender.node_index.offer(offered, len(ledger.nodes))
-        waits_for_gang = extender.gang_gate(pod)
-    if passed := _passing(extender, pod, offered, holds_only=waits_for_gang is not None):
+    group = ledger.group(group_of(pod), now)
+    if passed := _passing(extender, perform, pod, offered):
+        group.record(Cycle(pod, now))
         return FilterResult(passed, {})
 
-    attempt.offer = attempt.offer or extender.node_index.offer(offered, len(ledger.nodes))
-    attempt.refused = True
-    extender.signal()
-    refused = (
-        {waits_for_gang: offered} if waits_for_gang else allocate.refusals(ledger, pod, offered)
-    )
+    feasible = extender.node_index.compact(offered, len(ledger.nodes))
+    group.record(cycle := Cycle(pod, now, refused=True, feasible=feasible))
+    ledger.touch_group(group.key)
+    if pod.gang and not pod.demand.problem:
+        if lost := gang.lost_set(ledger, group, cycle):
+            _act(extender, perform, group.key, [lost])
+        refused = {Refusal(Cause.GANG, group.sentence(pod)): offered}
+    else:
+        refused = allocate.refusals(ledger, pod, offered)
     if offered:
         commonest = max(refused, key=lambda reason: len(refused[reason]))
         extender.metrics.refusals.labels(commonest.cause.value).inc()
@@ -58,37 +62,36 @@ def grade_nodes(extender: Context, pod: Pod, offered: set[str]) -> dict[str, int
     return ledger.placer.grade(fleet, pod.workload, extender.clock(), offered)
 
 
-def _unmanaged_for_gang(extender: Context, pod: Pod, gang: str, offered: set[str]) -> list[str]:
-    """A gang passes by count if none of our nodes is on offer, or part of it runs elsewhere."""
-    ledger = extender.ledger
-    if not ledger.unmanaged or ledger.holds_for(pod.uid):
-        return []
-    homes = {member.node for member in ledger.gangs.get(gang, {}).values() if member.size}
-    outside = offered <= ledger.unmanaged or not homes.isdisjoint(ledger.unmanaged)
-    return sorted(offered & ledger.unmanaged) if outside else []
-
-
-def _passing(extender: Context, pod: Pod, offered: set[str], *, holds_only: bool) -> list[str]:
+def _passing(extender: Context, perform: Perform, pod: Pod, offered: set[str]) -> list[str]:
     ledger, now = extender.ledger, extender.clock()
-    by_count = sorted(ledger.unmanaged & offered) if pod.size and not holds_only else []
+    by_count = sorted(ledger.unmanaged & offered) if pod.size else []
     if pod.demand.problem:
         return by_count
-    if placement := allocate.held_placement(ledger, pod, offered):
+    if placement := allocate.held_placement(ledger, pod, offered, now):
         ledger.reserve(pod, *placement, now)
         return [placement.node]
-    if holds_only:
-        return []
+    if pod.gang:
+        return by_count if by_count and _runs_elsewhere(extender, pod, offered) else []
     if pod.has_preferences or extender.settings.always_score:
         fitting = _fitting(extender, pod, offered)
         # Bind may choose on any of them, and a last few free sets are the ones at stake.
         if len(fitting) <= _MOST_LOOKS:
-            fitting = [name for name in fitting if _harmless_placement(extender, pod, {name}, now)]
+            fitting = [name for name in fitting if _harmless(extender, perform, pod, {name})]
         if fitting:
             return fitting + by_count
-    if placement := _harmless_placement(extender, pod, offered, now):
+    if placement := _harmless(extender, perform, pod, offered):
         ledger.reserve(pod, *placement, now)
         return [placement.node, *by_count]
     return by_count
+
+
+def _runs_elsewhere(extender: Context, pod: Pod, offered: set[str]) -> bool:
+    """A gang passes by count if none of our nodes is on offer, or part of it runs elsewhere."""
+    ledger = extender.ledger
+    if ledger.holds_for(pod_owner(pod)):
+        return False
+    homes = {each.node for each in ledger.gangs.get(group_of(pod).name, {}).values() if each.size}
+    return offered <= ledger.unmanaged or not homes.isdisjoint(ledger.unmanaged)
 
 
 def _fitting(extender: Context, pod: Pod, offered: set[str]) -> list[str]:
@@ -96,16 +99,25 @@ def _fitting(extender: Context, pod: Pod, offered: set[str]) -> list[str]:
     return [host.name for _, hosts in tiers for host in hosts]
 
 
-def _harmless_placement(
-    extender: Context, pod: Pod, offered: set[str], now: float
+def _harmless(
+    extender: Context, perform: Perform, pod: Pod, offered: set[str]
 ) -> allocate.Placement | None:
-    """The best open seat, once the lookout has held what the pod would have spoiled."""
-    placement = allocate.open_placement(extender.ledger, pod, offered, now)
+    """The best open placement, once look-ahead has held what the pod would have spoiled."""
+    ledger, now = extender.ledger, extender.clock()
+    placement = allocate.open_placement(ledger, pod, offered, now)
     for _ in range(_MOST_LOOKS):
-        if not (placement and extender.lookout and extender.lookout(pod, placement, offered)):
+        protection = placement and lookahead.protect(extender.handle, pod, placement, offered, now)
+        if not protection:
             break
-        placement = allocate.open_placement(extender.ledger, pod, offered, now)
+        _act(extender, perform, *protection)
+        placement = allocate.open_placement(ledger, pod, offered, now)
     return placement
+
+
+def _act(extender: Context, perform: Perform, key: Owner, actions: list[Action]) -> None:
+    for action in actions:
+        apply(extender.handle, extender.ledger.groups[key], action, extender.clock())
+        perform(key, action)
 
 
 def _already_placed(allocation: Allocation, offered: set[str]) -> FilterResult:

@@ -1,14 +1,13 @@
 """kube-scheduler's extender messages, in both forms. No model is built per node."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import orjson
 
 from extender.core.pod import Pod
+from extender.core.policies.preemption import Victims
 from extender.records.base import Json
-from extender.records.pods import read_pod
-from extender.scheduler.context import Victims
 from extender.scheduler.verbs.bind import BindRequest
 from extender.scheduler.verbs.filter import FilterResult
 
@@ -18,6 +17,8 @@ _MOST_KEYS = 64
 _PRIORITIES = range(-(2**31), 2**31)
 _LONGEST_NAME = 253
 _WRONG_SHAPE = (TypeError, AttributeError, KeyError, ValueError, OverflowError, RecursionError)
+
+ReadPod = Callable[[Json], Pod | None]
 
 
 class BadRequest(Exception):
@@ -35,9 +36,9 @@ class PreemptRequest(NamedTuple):
     candidates: dict[str, Victims]
 
 
-def read_nodes_request(body: bytes, resources: Collection[str]) -> NodesRequest:
+def read_nodes_request(body: bytes, read_pod: ReadPod) -> NodesRequest:
     message = _envelope(body)
-    pod, names, nodes = _pod(message, resources), message.get("nodenames"), None
+    pod, names, nodes = _pod(message, read_pod), message.get("nodenames"), None
     if names is None:
         try:
             nodes = message["nodes"]["items"] or []
@@ -75,9 +76,9 @@ def read_bind_request(body: bytes) -> BindRequest:
     return BindRequest(*(_name(message.get(key.lower()), key) for key in keys))
 
 
-def read_preempt_request(body: bytes, resources: Collection[str]) -> PreemptRequest:
+def read_preempt_request(body: bytes, read_pod: ReadPod) -> PreemptRequest:
     message = _envelope(body)
-    pod = _pod(message, resources)
+    pod = _pod(message, read_pod)
     by_node = message.get("nodenametometavictims") or message.get("nodenametovictims") or {}
     try:
         _limit_nodes(by_node)
@@ -129,17 +130,17 @@ def _envelope(body: bytes) -> Json:
     return {key.lower(): value for key, value in message.items()}  # Go ignores the case too.
 
 
-def _pod(message: Json, resources: Collection[str]) -> Pod | None:
+def _pod(message: Json, read_pod: ReadPod) -> Pod | None:
     obj = message.get("pod")
     if not isinstance(obj, dict) or not isinstance(obj.get("spec"), dict):
         raise BadRequest("the request needs a Pod, with metadata and a spec")
     try:
-        pod = read_pod(obj, resources)
+        pod = read_pod(obj)
+        if pod is None or not (pod.size or pod.demand.problem):
+            return None
+        _check(pod)
     except _WRONG_SHAPE as error:
         raise BadRequest(f"Pod is not a Kubernetes pod: {error!r:.200}") from error
-    if pod is None or not (pod.size or pod.demand.problem):
-        return None
-    _check(pod)
     return pod
 
 
@@ -148,6 +149,7 @@ def _check(pod: Pod) -> None:
     _name(pod.uid, "Pod.metadata.uid")
     _name(pod.name, "Pod.metadata.name")
     _name(pod.namespace, "Pod.metadata.namespace")
+    hash((pod.constraints.node_rules, pod.constraints.terms, pod.volume_claims, pod.gang))
     if pod.priority not in _PRIORITIES:
         raise BadRequest("Pod.spec.priority must fit in 32 bits")
     texts = (pod.owner, pod.nominated, pod.unschedulable, *pod.labels.values())

@@ -26,7 +26,12 @@ class World:
         self.extender = Context(self, SchedulerSettings(), lambda: self.now)
         self.extender.leadership.leads = lambda: True
         self.ledger = self.extender.ledger
-        self.hosts, self.inventory = Hosts(self.extender), Inventory(self.extender)
+
+        def judge(node):
+            self.marker.update(node)
+
+        self.hosts, self.inventory = Hosts(self.extender, judge), Inventory(self.extender, judge)
+        self.extender.nodes.observers.append(self.hosts.observe)
         chosen = ComposableSettings(enabled=True, **settings)
         self.parts = self.extender, chosen, self.hosts, self.inventory
         self.marker = Restrictor(*self.parts)

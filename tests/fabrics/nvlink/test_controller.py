@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client import CollectorRegistry, Counter
 
+from extender.core.ledger import Ledger
 from extender.fabrics.nvlink.client import Controller, ControllerError
 from extender.fabrics.nvlink.settings import NvlinkSettings
 from extender.fabrics.nvlink.wiring_poller import WiringPoller
@@ -24,6 +25,7 @@ async def world(tmp_path):
             clock=lambda: world.now,
             leadership=SimpleNamespace(leads=lambda: world.leads),
             signal=lambda: None,
+            ledger=Ledger(),
         )
         settings = NvlinkSettings(**double.settings(tmp_path))
         requests = Counter("requests", "", ["method", "status"], registry=CollectorRegistry())

@@ -20,6 +20,7 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
+  {{- include "fabricfit.gangRules" . | nindent 2 }}
 ---
 {{ include "fabricfit.grant" (list . "defrag" "defrag" (printf "%s-defrag" (include "fabricfit.name" .))) }}
 ---
@@ -53,6 +54,12 @@ spec:
                 - --apply
                 - {{ printf "--node-selector=%s" .Values.managedNodes | quote }}
                 - --scheduler-names={{ include "fabricfit.schedulerNames" . | fromJsonArray | join "," }}
+                {{- with .Values.extender.settings.domain_label }}
+                - {{ printf "--domain-label=%s" . | quote }}
+                {{- end }}
+                {{- with dig "gangs" "infer" nil .Values.extender.settings }}
+                - {{ printf "--infer-gangs=%s" (join "," .) | quote }}
+                {{- end }}
                 {{- with $values.extraArgs }}
                 {{- toYaml . | nindent 16 }}
                 {{- end }}

@@ -34,22 +34,7 @@ rules:
     resources: [persistentvolumes]
     verbs: [list, watch]
   {{- end }}
-  # A gang's progress is read from its Job.
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get]
-  {{- if dig "gangs" "enabled" true $settings }}
-  # The objects that give a gang its size. Any pod may name any of them with fabricfit.io/gang-by.
-  - apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh]
-    resources: [podgroups]
-    verbs: [get]
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
-  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [list]} # Those of a JobSet.
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
-  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get]}
-  {{- end }}
+  {{- include "fabricfit.gangRules" . | nindent 2 }}
 ---
 {{ include "fabricfit.grant" (list . $host $host (printf "%s-extender" $name)) }}
 {{- if dig "composable" "enabled" false $settings }}

@@ -1,1 +1,0 @@
-"""Starts a gang all together or not at all, inside one NVLink domain."""
