@@ -53,7 +53,9 @@ def use(world):
 def test_the_growth_that_is_spoilt_below_holds_its_node():
     world = growing(GROWTH)
     use(world)
-    assert [hold.owner.name for hold in world.ledger.nodes["box"].holds_and_restrictions] == ["train"]
+    assert [hold.owner.name for hold in world.ledger.nodes["box"].holds_and_restrictions] == [
+        "train"
+    ]
 
 
 def test_an_extreme_in_any_field_of_a_growth_does_no_harm():
