@@ -68,3 +68,30 @@ def add_replica_set(lab, app, gpus, replicas=1, **options):
 def pods_of(lab, app):
     metadata = (each["metadata"] for each in lab.pods(labelSelector=f"app={app}"))
     return [each["name"] for each in metadata if not each.get("deletionTimestamp")]
+
+
+def add_job(lab, name, pods, gpus, *, annotations=None, **options):
+    """A gang, made by the real Job controller. Returns the names of its pods."""
+    notes = {"fabricfit.io/gang": name, "fabricfit.io/gang-size": str(pods), **(annotations or {})}
+    if "priority" in options:  # Only this makes its PriorityClass.
+        lab.create_pod("class", priority=options["priority"], scheduler="nobody")
+        lab.force_delete("class")
+    template = pod(name, gpus, labels={"app": name}, annotations=notes, **options)
+    metadata = {key: template["metadata"][key] for key in ("labels", "annotations")}
+    spec = {"parallelism": pods, "completions": pods, "completionMode": "Indexed"}
+    spec["template"] = {"metadata": metadata, "spec": template["spec"] | {"restartPolicy": "Never"}}
+    kind = {"apiVersion": "batch/v1", "kind": "Job"}
+    lab.api.create(kind | {"metadata": {"name": name, "namespace": "default"}, "spec": spec})
+    return wait_for(lambda: len(it := pods_of(lab, name)) == pods and it, f"the pods of {name}")
+
+
+def let_go(lab, count):
+    """Wait for so many pods to terminate, and end them as their kubelets would."""
+    going = wait_for(
+        lambda: len(it := terminating(lab)) == count and it,
+        f"{count} pods to terminate",
+        explain=lambda: terminating(lab),
+    )
+    for name in going:
+        lab.force_delete(name)
+    return going

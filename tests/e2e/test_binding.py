@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from extender.lab import h100, hold_true, pod, wait_for
-from tests.e2e.verbs import Caller, assert_valid_and_exclusive, occupy
+from tests.e2e.verbs import Caller, assert_valid_and_exclusive, metric, occupy
 
 
 @pytest.fixture
@@ -169,3 +169,65 @@ def test_bind_works_with_no_filter_before_it(lab, proxy):
     assert caller.bind("pair", "a") == ""
     assert "no 3-GPU partition" in caller.bind("three", "a")
     assert_valid_and_exclusive([lab.pod("pair")], h100())
+
+
+@pytest.mark.parametrize(("change", "conflicts"), [("nomination", 0), ("fence", 1)])
+def test_the_schedulers_own_write_before_binding_costs_no_refused_binding(
+    lab, proxy, change, conflicts
+):
+    """From 1.35 the scheduler may nominate the node between filter and bind."""
+    lab.add_node("a")
+    lab.add_node("b")
+    extender = lab.start_extender(via=proxy)
+    caller = Caller(lab, extender)
+    lab.create_pod("p", 2)
+    assert caller.passes("p", "a") == ["a"]
+    if change == "fence":
+        lab.annotate_pod("p", {"fabricfit.io/touched": "by a later leader"})
+    nominate(lab, "p", "a")
+    lab.create_pod("later", 8)
+    lab.bind("later", "b", "01234567")
+    used = 'fabricfit_gpus{resource="nvidia.com/pgpu",state="used"}'
+    wait_for(lambda: metric(extender, used) == 10, "the watch to catch up")
+    assert caller.bind("p", "a") == ""
+    assert metric(extender, 'fabricfit_binds_total{outcome="conflict"}') == conflicts
+    assert proxy.count("POST", "/binding") == 1 + conflicts
+
+
+def nominate(lab, name, node):
+    status = {"status": {"nominatedNodeName": node}}
+    lab.api.patch(f"/api/v1/namespaces/default/pods/{name}/status", status)
+
+
+@pytest.mark.report(63)
+@pytest.mark.parametrize("gang", [{}, {"fabricfit.io/gang": "g", "fabricfit.io/gang-size": "1"}])
+def test_a_set_stays_reserved_while_the_scheduler_waits_for_a_volume(lab, gang):
+    lab.add_node("a")
+    occupy(lab, "a", "0", "2")
+    storage = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "slow"}
+    storage |= {"metadata": {"name": "slow"}, "volumeBindingMode": "WaitForFirstConsumer"}
+    wanted = {"accessModes": ["ReadWriteOnce"], "storageClassName": "slow"}
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim"}
+    claim["metadata"] = {"name": "data", "namespace": "default"}
+    claim["spec"] = wanted | {"resources": {"requests": {"storage": "1Gi"}}}
+    for obj in (storage, claim):
+        lab.api.apply(obj)
+    lab.start_controllers("persistentvolume-binder", "pvc-protection", "pv-protection")
+    lab.start_fabricfit({"reservation_timeout": "1s", "gangs": {"hold_timeout": "3s"}})
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    lab.create_pod("first", 4, volumes=volumes, annotations=gang)
+
+    def chosen():
+        stored = lab.api.get("/api/v1/namespaces/default/persistentvolumeclaims/data")["metadata"]
+        return "volume.kubernetes.io/selected-node" in stored.get("annotations", {}) and stored
+
+    stored = wait_for(chosen, "the scheduler to ask for the volume")
+    hold_true(lambda: not lab.node_of("first"), "the scheduler to go on waiting", 4)
+    lab.create_pod("second", 2)
+    lab.wait_refused("second")
+
+    reference = {key: stored[key] for key in ("namespace", "name", "uid")}
+    spec = wanted | {"capacity": {"storage": "1Gi"}, "claimRef": reference}
+    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "made"}}
+    lab.api.create(volume | {"spec": spec | {"hostPath": {"path": "/data"}}})
+    assert lab.wait_assignment("first")["devices"] == ["4", "5", "6", "7"]

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from extender.lab import h100, pod, wait_for
 from tests.e2e.verbs import Caller, assert_valid_and_exclusive, metric
 
@@ -66,6 +68,7 @@ def test_plans_give_way_to_a_pod_that_the_scheduler_takes_first(lab):
 MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
 
 
+@pytest.mark.report(41)
 def test_pods_that_cannot_run_lose_their_nominations_and_free_the_boards(lab):
     nodes = lab.add_nodes(13)
     stuck = [pod(f"stuck{number}", 8, volumes=MISSING_VOLUME) for number in range(12)]
@@ -76,6 +79,7 @@ def test_pods_that_cannot_run_lose_their_nominations_and_free_the_boards(lab):
         lab.wait_bound(f"late{number}")
 
 
+@pytest.mark.report(41)
 def test_a_nomination_left_by_an_earlier_process_is_withdrawn(lab):
     lab.add_node("a")
     lab.create_pod("stuck", 8, volumes=MISSING_VOLUME, preemptionPolicy="Never", priority=0)

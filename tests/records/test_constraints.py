@@ -1,3 +1,6 @@
+import pytest
+
+from extender.core.constraints import Taint
 from extender.lab.manifests import pod
 from extender.records.budgets import read_budget
 from extender.records.constraints import read_constraints
@@ -68,3 +71,21 @@ def test_a_budget_allows_nothing_until_it_is_recounted():
 def test_a_budget_with_no_selector_covers_nothing_and_an_empty_one_everything():
     assert budget({}).selector is None
     assert budget({"selector": {}}).selector.matches({})
+
+
+@pytest.mark.parametrize(("reason", "counted"), [("Deferred", 8000), ("Infeasible", 2000)])
+def test_a_pod_that_is_being_resized_counts_as_the_scheduler_counts_it(reason, counted):
+    status = {
+        "containerStatuses": [cpu("2", name="main", allocatedResources={"cpu": "1"})],
+        "conditions": [{"type": "PodResizePending", "reason": reason}],
+    }
+    obj = {"spec": {"containers": [cpu("8", name="main")]}, "status": status}
+    assert read_constraints(obj).requests["cpu"] == counted
+
+
+@pytest.mark.parametrize(("operator", "tolerated"), [("Gt", True), ("Lt", False), ("Equal", False)])
+def test_a_toleration_can_compare_numbers(operator, tolerated):
+    rules = constraints(
+        tolerations=[{"key": "sla", "operator": operator, "value": "99"}]
+    ).node_rules
+    assert rules.tolerates(Taint("sla", "950", "NoSchedule")) == tolerated

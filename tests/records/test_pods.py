@@ -73,3 +73,14 @@ def test_an_unreadable_hint_is_ignored_with_advice():
 )
 def test_only_soft_rules_are_preferences(spec, has_preferences):
     assert read_pod(pod("p", 1, **spec)).has_preferences == has_preferences
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        {"conditions": [{"type": "AllContainersRestarting", "status": "True"}]},
+        {"containerStatuses": [{"state": {"waiting": {}}, "lastState": {"terminated": {}}}]},
+    ],
+)
+def test_a_pod_whose_containers_all_restart_has_still_started(status):
+    assert read_pod(pod("p", 1, node="a") | {"status": {"phase": "Pending", **status}}).started

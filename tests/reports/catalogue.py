@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 CHECKOUT = Path(__file__).parents[2]
-REPORTS = range(1, 41)
+REPORTS = range(1, 70)
 
 
 class Regression(NamedTuple):

@@ -9,6 +9,7 @@ from extender.lab.topologies import RESOURCE
 from extender.records.pods import read_pod
 from extender.scheduler.context import Context, TryAgain
 from extender.scheduler.settings import SchedulerSettings
+from extender.scheduler.verbs.bind import Binder, BindRequest
 from extender.scheduler.verbs.filter import filter_nodes
 
 EIGHT = "01234567"
@@ -118,3 +119,39 @@ def test_six_free_chips_with_one_busy_in_each_half_are_refused_to_a_pod_of_four(
     extender = knowing(bound("left", "a", "0"), bound("right", "a", "4"))
     assert seat(extender, pod("four", 4)) is Cause.FRAGMENTED
     assert "four" not in extender.ledger.allocations
+
+
+@pytest.mark.report(49)
+def test_a_pod_is_counted_although_an_observer_fails_on_it():
+    extender = knowing()
+    extender.pods.observers.append(lambda *_: {}["planted"])
+    extender.pods.put(bound("running", "a", "01234567", phase="Running"))
+    assert extender.ledger.node_infos["a"].used == 0xFF
+
+
+@pytest.mark.report(49)
+def test_nothing_is_kept_of_a_gangs_pods_once_they_are_deleted():
+    extender, notes = knowing(), {"fabricfit.io/gang": "g", "fabricfit.io/gang-size": "1"}
+    for phase in ("Running", "Succeeded"):
+        extender.pods.put(pod("g0", 1, node="a", annotations=notes) | {"status": {"phase": phase}})
+    assert extender.ledger.gangs.succeeded("default/g", set(), 2) == 1
+    extender.pods.drop("g0")
+    assert extender.ledger.gangs.succeeded("default/g", set(), 2) == 0
+    assert not extender.pods.known()
+
+
+def test_a_node_whose_plugin_is_away_is_closed_so_that_dra_cannot_serve_it():
+    extender = knowing()
+    extender.nodes.put(manifests.node("a", h100(), allocatable={RESOURCE: 0}))
+    assert seat(extender, pod("new", 1)) is Cause.BLOCKED
+
+
+async def test_bind_refuses_a_pod_that_the_scheduler_would_serve_through_dra():
+    extender = knowing(pod("p", 1))
+    mapping = {"requestMappings": [{"resourceName": RESOURCE}]}
+    claimed = pod("p", 1) | {"status": {"extendedResourceClaimStatus": mapping}}
+    claimed["metadata"]["resourceVersion"] = "2"
+    assert seat(extender, claimed) == "a:0"
+    with pytest.raises(TryAgain, match="through DRA"):
+        await Binder(extender).bind(BindRequest("default", "p", "p", "a"))
+    assert not extender.ledger.allocations
