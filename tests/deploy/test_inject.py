@@ -48,6 +48,7 @@ def add_namespace(lab, name, **labels):
     lab.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
 
 
+@pytest.mark.report(61)
 def test_a_deployment_with_no_scheduler_name_waits_for_a_set_and_fails_no_pod(mutating):
     lab = mutating.lab
     lab.start_node("hgx-1")

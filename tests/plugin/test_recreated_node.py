@@ -10,6 +10,8 @@ from extender.records.topology import Device
 from tests.plugin.virtual import virtual_time
 from tests.plugin.world import World
 
+pytestmark = pytest.mark.report(64)
+
 WITHHOLD = "fabricfit.io/withhold"
 DEVICES = [Device(id=each).to_layout() for each in "0123"]
 
