@@ -105,7 +105,8 @@ def leader_worker_set_pods(lws):
     """The first group, leader first. The StatefulSets that own them are left out."""
     name, group = lws["metadata"]["name"], lws["spec"]["leaderWorkerTemplate"]
     stated = lws["metadata"].get("annotations", {})
-    size, subgroup_size = group["size"], group.get("subGroupPolicy", {}).get("subGroupSize")
+    size, policy = group["size"], group.get("subGroupPolicy", {})
+    subgroup_size = policy.get("subGroupSize")
     for index in range(size):
         labels = {
             f"{LWS}/name": name,
@@ -116,15 +117,17 @@ def leader_worker_set_pods(lws):
         }
         annotations = stated | {f"{LWS}/size": str(size)}
         if subgroup_size:
+            annotations[f"{LWS}/subgroup-size"] = str(subgroup_size)
+        is_excluded = index == 0 and policy.get("subGroupPolicyType") == "LeaderExcluded"
+        if subgroup_size and not is_excluded:
             leader_is_extra = size % subgroup_size != 0
             subgroup = max(0, index - leader_is_extra) // subgroup_size
             labels[f"{LWS}/subgroup-index"] = str(subgroup)
             labels[f"{LWS}/subgroup-key"] = f"{name}-0-{subgroup}"
-            annotations[f"{LWS}/subgroup-size"] = str(subgroup_size)
         template = (index == 0 and group.get("leaderTemplate")) or group["workerTemplate"]
         pod_name = f"{name}-0-{index}" if index else f"{name}-0"
         pod = pod_of(lws, pod_name, template, labels, annotations)
-        if topology := stated.get(f"{LWS}/subgroup-exclusive-topology"):
+        if not is_excluded and (topology := stated.get(f"{LWS}/subgroup-exclusive-topology")):
             make_exclusive(pod, f"{LWS}/subgroup-key", topology)
         if index == 0 and (topology := stated.get(f"{LWS}/exclusive-topology")):
             make_exclusive(pod, f"{LWS}/group-key", topology)

@@ -12,7 +12,7 @@ from tests.e2e.workloads import GPU, add_racks, apply, members, wait_placed, wai
 
 @pytest.fixture
 def lab(lab):
-    apply(lab, manifests("kueue.md", "kind: ClusterQueue"))
+    apply(lab, *([each] for each in manifests("kueue.md", "kind: ClusterQueue")))
     lab.start_controllers("job", "statefulset")
     return lab
 

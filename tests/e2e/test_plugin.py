@@ -103,6 +103,7 @@ def test_pods_that_bypass_the_extender_and_terminating_ones_keep_their_sets(lab)
     assert "no 3-GPU partition; sizes are 1, 2, 4, 8" in refusal
 
 
+@pytest.mark.report(61)
 def test_a_refused_pod_is_told_how_it_bypassed_the_extender(lab):
     lab.start_node("hgx", annotations={"fabricfit.io/withhold": "0, 4"})
 

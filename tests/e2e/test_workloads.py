@@ -37,8 +37,7 @@ def test_each_tool_s_job_starts_whole_in_one_rack_and_never_in_part(lab):
     add_racks(lab, small=3)
     lab.start_controllers("job", "statefulset")
     extender, _ = lab.start_fabricfit()
-    for name in GANGS_OF_FOUR:
-        apply(lab, workload(name))
+    apply(lab, *map(workload, GANGS_OF_FOUR))
     for name in GANGS_OF_FOUR:
         wait_held_back(lab, name, 4, "room for 3")
 
@@ -57,8 +56,7 @@ def test_an_inferred_gang_spans_racks_unless_it_requires_one(lab):
     lab.start_controllers("job")
     (settings,) = manifests("workloads.md", "infer:")
     lab.start_fabricfit(settings)
-    for name in INFERRED:
-        apply(lab, with_annotations(workload(name), {DOMAIN: "required"}))
+    apply(lab, *(with_annotations(workload(name), {DOMAIN: "required"}) for name in INFERRED))
     for name in INFERRED:
         wait_held_back(lab, name, 4, "in one domain")
 
@@ -105,18 +103,19 @@ def test_the_subgroups_of_a_leader_worker_set_take_a_rack_each(lab):
 
 
 @pytest.mark.report(60)
-def test_a_leader_without_gpus_does_not_choose_its_workers_rack(lab):
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_a_leader_without_gpus_does_not_choose_its_workers_rack(lab, exclusive):
     add_racks(lab, a=3, b=2)
     lab.start_fabricfit()
-    (lws,) = workload("llm")
-    leader = {"schedulerName": "fabricfit", "nodeSelector": {CLIQUE: "b.1"}}
-    leader["containers"] = [{"name": "main", "image": "example.com/router"}]
-    lws["spec"]["leaderWorkerTemplate"]["leaderTemplate"] = {"spec": leader}
+    (lws,) = manifests("workloads.md", "name: routed")
+    if not exclusive:
+        del lws["metadata"]["annotations"], lws["spec"]["leaderWorkerTemplate"]["subGroupPolicy"]
     first, *workers = leader_worker_set_pods(create(lab.api, lws))
+    first["spec"]["nodeSelector"] = {CLIQUE: "b.1"}
     lab.create_pods([first])
-    lab.wait_bound("llm-0")
+    lab.wait_bound("routed-0")
     lab.create_pods(workers)
-    assert wait_racks(lab, "llm", 3) == ["a"] * 3
+    assert wait_racks(lab, "routed", 3) == ["a"] * 3
 
 
 @pytest.mark.report(60)
@@ -133,7 +132,7 @@ def test_a_virtual_machine_and_a_kata_pod_get_valid_sets(lab):
     lab.start_fabricfit()
     kata = {"metadata": {"name": "kata-qemu-nvidia-gpu"}, "handler": "kata-qemu-nvidia-gpu"}
     lab.api.create({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"} | kata)
-    apply(lab, workload("workstation") + workload("sandbox"))
+    apply(lab, workload("workstation"), workload("sandbox"))
     for name, size in {"virt-launcher-workstation": 2, "sandbox": 4}.items():
         devices = lab.wait_assignment(name)["devices"]
         assert len(devices) == size

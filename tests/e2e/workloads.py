@@ -1,5 +1,6 @@
 """What the tests of the manual's workloads share. A workload is known by its pods' first word."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from extender.lab import h100, wait_for
@@ -13,8 +14,10 @@ def add_racks(lab, topology=None, **sizes):
         lab.add_nodes(size, topology or h100(GPU), prefix=rack, labels={CLIQUE: f"{rack}.1"})
 
 
-def apply(lab, objects):
-    submit(partial(create, lab.api), objects)
+def apply(lab, *workloads):
+    """Side by side, since the API server holds each object of a new kind back for two seconds."""
+    with ThreadPoolExecutor(len(workloads)) as pool:
+        list(pool.map(partial(submit, partial(create, lab.api)), workloads))
 
 
 def members(lab, workload):
