@@ -11,7 +11,7 @@ from typing import NoReturn, Protocol
 from extender.kube.api import Api
 from extender.kube.errors import ApiError
 from extender.kube.transport import Params
-from extender.records.base import Json
+from extender.records.base import Json, read_version
 from extender.runtime.loops import Backoff, Clock
 
 log = logging.getLogger(__name__)
@@ -60,14 +60,17 @@ class Watcher:
         return self._clock() - self._heard_at
 
     async def run(self) -> NoReturn:
-        backoff = Backoff()
+        backoff, was_cut_off = Backoff(), False
         while True:
             began = self._clock()
             try:
-                if self._version is None:
+                if self._version is None or (was_cut_off and await self._is_ahead(self._version)):
+                    self._version = None
                     self._version = await self._list()
+                was_cut_off = False
                 await self._watch(self._version)
             except ApiError as error:
+                was_cut_off = True
                 # One that may list but not watch is kept up by listing.
                 if error.status in (403, 410) or "Too large resource version" in error.message:
                     self._version = None
@@ -77,6 +80,11 @@ class Watcher:
                 backoff.reset()
             else:
                 await backoff.sleep()
+
+    async def _is_ahead(self, version: str) -> bool:
+        """After etcd is restored, a watch from a version that it has not reached says nothing."""
+        page = await self._api.call("GET", self._path, **self._params, limit="1")
+        return read_version(page["metadata"]) < int(version)
 
     async def _list(self) -> str:
         self._before_list()

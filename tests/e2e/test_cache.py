@@ -1,5 +1,7 @@
 """The extender's cache, when its watches fail."""
 
+import shutil
+
 import httpx
 import pytest
 
@@ -77,3 +79,26 @@ def test_nothing_is_decided_before_the_first_list_ends(lab, proxy):
         assert caller.passes(pod("plain"), "a") == ["a"]
     extender.wait_ready()
     hold_true(lambda: caller.passes("next", "a") == [], "the running pod to be known", 0.2)
+
+
+@pytest.mark.report(48)
+def test_a_chip_that_is_withheld_after_etcd_is_restored_is_not_given_out(lab, tmp_path):
+    plane, data = lab.plane, lab.plane.folder / "etcd"
+    lab.add_node("a")
+    lab.create_pod("whole", 8)
+    plane.etcd.freeze()
+    shutil.copytree(data, tmp_path / "backup")
+    plane.etcd.thaw()
+    for number in range(100):
+        lab.annotate_node("a", {"revision": number})
+    caller = Caller(lab, lab.start_extender())
+    assert caller.passes("whole", "a") == ["a"]
+
+    plane.apiserver.kill()
+    plane.etcd.kill()
+    shutil.rmtree(data)
+    shutil.move(tmp_path / "backup", data)
+    plane.etcd.start()
+    plane.apiserver.start()
+    lab.annotate_node("a", {"fabricfit.io/withhold": "3"})
+    wait_for(lambda: "withheld" in str(caller.filter("whole", "a")), "the chip to be withheld")
