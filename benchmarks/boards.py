@@ -12,11 +12,11 @@ import statistics
 import time
 
 import orjson
-from extender.plugin.backends.ascend.node_index import Chip
 
 from extender.core.node import Node
 from extender.lab import manifests
 from extender.plugin.backends.ascend import servers
+from extender.plugin.backends.ascend.known_chips import Chip
 from extender.plugin.backends.ascend.settings import AscendSettings
 from extender.records.boards import board_topology
 from extender.records.topology import Topology
@@ -48,8 +48,9 @@ def filter_times(topology: Topology, count: int) -> list[float]:
         )
         body = orjson.dumps({"Pod": pod, "NodeNames": offered})
         began = time.process_time()
-        request = wire.read_nodes_request(body, [layout.resource])
-        orjson.dumps(wire.filter_reply(request, filter_nodes(extender, request.pod, set(offered))))
+        request = wire.read_nodes_request(body, extender.pods.read)
+        result = filter_nodes(extender, lambda *_: None, request.pod, set(offered))
+        orjson.dumps(wire.filter_reply(request, result))
         return 1000 * (time.process_time() - began)
 
     pods = round(FULLNESS * count * layout.board.width / statistics.mean(sizes))

@@ -5,7 +5,7 @@ a change costs one turn for each line that it concerns, however long the lines a
 """
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -52,29 +52,44 @@ class Queue:
     def __init__(self, ledger: Ledger) -> None:
         self.lines: dict[Hashable, Line] = {}
         self.protected: dict[Hashable, Line] = {}  # Those with a `protect_size`.
-        self.awaiting_share: dict[str, tuple[Order, Owner]] = {}  # The first, by resource.
         self._ledger = ledger
         self._entries: dict[Owner, Entry] = {}
+        self._awaiting_share: defaultdict[str, list[tuple[Order, Owner]]] = defaultdict(list)
         self._new_heads: dict[Hashable, None] = {}
         self._woken: dict[str, dict[str, _Woken]] = {}  # By node and UID.
         self._revision = ledger.revision
         self._draining: Counter[str] = Counter()
-        self._share_changed = False
+        self._share_changed: set[str] = set()  # Resources.
 
     def order_of(self, key: Owner) -> Order | None:
         return entry.order if (entry := self._entries.get(key)) else None
 
+    def first_for_share(self, resource: str) -> tuple[Order, Owner] | None:
+        """The most urgent group that only `starvation_share` keeps from having sets drain."""
+        return next(iter(self._awaiting_share[resource]), None)
+
     def file(self, key: Owner, entry: Entry | None) -> None:
         """Put a group that has just had its turn in its line, or with None in no line."""
-        if (old := self._entries.pop(key, None)) != entry:
+        old = self._entries.pop(key, None)
+        if (old and old[:2]) != (entry and entry[:2]):
             if old:
-                self._leave(key, old, stays_first=bool(entry and entry.awaits_share))
+                self._leave(key, old)
             if entry:
                 self._join(key, entry)
-        if entry:
-            self._entries[key] = entry
-            if entry.awaits_share:
-                self.awaiting_share[entry.resource] = entry.order, key
+        if entry:  # The head of a line waits for the share on behalf of the others.
+            is_head = self.lines[entry.shape].groups[0][1] == key
+            self._entries[key] = entry = entry if is_head else entry._replace(awaits_share=False)
+        if old != entry:
+            self._update_share(key, old, entry)
+
+    def _update_share(self, key: Owner, old: Entry | None, new: Entry | None) -> None:
+        if old and old.awaits_share:
+            awaiting = self._awaiting_share[old.resource]
+            position = bisect_left(awaiting, (old.order, key))
+            del awaiting[position]
+            self._share_changed.update([old.resource] if position == 0 else [])
+        if new and new.awaits_share:
+            insort(self._awaiting_share[new.resource], (new.order, key))
 
     def promise(self, pod: Pod, placement: Placement, now: float) -> None:
         """Note the free set that a pod was woken for, so that one set wakes one pod."""
@@ -106,17 +121,18 @@ class Queue:
             if number % _STRIDE == 0:
                 yield None
         changed = ledger.changed_since(self._revision) if self.lines else []
-        everything = self._share_changed or bool(self._draining - ledger.draining_gpus)
-        self._revision, self._share_changed = ledger.revision, False
+        shares = self._share_changed.union(self._draining - ledger.draining_gpus)
+        self._revision, self._share_changed = ledger.revision, set()
         self._draining = ledger.draining_gpus.copy()
+        yield from [first[1] for each in sorted(shares) if (first := self.first_for_share(each))]
         new_heads, self._new_heads = self._new_heads, {}
         concerns: dict[NodeRules | None, bool] = {None: bool(changed)}
-        for number, shape in enumerate(list(self.lines if changed or everything else new_heads), 1):
+        for number, shape in enumerate(list(self.lines if changed else new_heads), 1):
             if line := self.lines.get(shape):
                 rules = line.entry.rules
                 if rules is not None and rules not in concerns:
                     concerns[rules] = self._concerns(rules, changed)
-                if everything or concerns[rules] or shape in new_heads:
+                if concerns[rules] or shape in new_heads:
                     yield line.groups[0][1]
             if number % _STRIDE == 0:
                 yield None
@@ -133,7 +149,7 @@ class Queue:
         if entry.protect_size:
             self.protected[entry.shape] = line
 
-    def _leave(self, key: Owner, entry: Entry, *, stays_first: bool) -> None:
+    def _leave(self, key: Owner, entry: Entry) -> None:
         groups = self.lines[entry.shape].groups
         position = bisect_left(groups, (entry.order, key))
         del groups[position]
@@ -142,9 +158,6 @@ class Queue:
             self.protected.pop(entry.shape, None)
         elif position == 0:
             self._new_heads[entry.shape] = None
-        if self.awaiting_share.get(entry.resource) == (entry.order, key) and not stays_first:
-            del self.awaiting_share[entry.resource]
-            self._share_changed = True
 
     def _end_promises(self, now: float) -> None:
         groups = self._ledger.groups

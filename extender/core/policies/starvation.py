@@ -29,11 +29,9 @@ def guard(turn: Turn) -> Actions:
         yield RetryAt(due)
         return
     # Those that come later wait too, or a gang as large as the share would never get it.
-    first = turn.handle.queue.awaiting_share.get(turn.resource)
-    if first and first < (turn.order, turn.key):
-        return
-    displaced = _to_displace(turn)
-    if displaced is None and first and first[1] == turn.key:
+    first = turn.handle.queue.first_for_share(turn.resource)
+    is_behind = first and first < (turn.order, turn.key)
+    if is_behind or (first and first[1] == turn.key and _to_displace(turn) is None):
         turn.awaits_share = True
         return
     if not (plan := (yield from turn.plan(Draining(turn.ledger, turn.now)))):

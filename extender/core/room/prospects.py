@@ -19,7 +19,6 @@ STRIDE = 16
 """How many nodes are tried between two pauses."""
 
 _MOST_NODES = 100_000  # In all the prospects that are kept.
-_PRICES_KEEP = 30.0
 
 
 class Prospect(NamedTuple):
@@ -60,14 +59,14 @@ class Prospects:
         known = self._known.get(key) or _Known()
         eligible = ledger.node_labels.eligible(pod.constraints.node_rules)
         if known.revision < 0:
-            known.stale, known.priced_at = set(eligible), way.now
+            known.stale, known.priced_at = set(eligible), way.priced_at
         else:
             known.stale.update(eligible.intersection(ledger.changed_since(known.revision)))
         if known.eligible is not eligible:
             known.by_node = {n: each for n, each in known.by_node.items() if n in eligible}
-        if reprice and way.prices_age and way.now - known.priced_at > _PRICES_KEEP:
+        if reprice and way.prices_keep and way.priced_at != known.priced_at:
             known.stale.update(known.by_node)
-            known.priced_at = way.now
+            known.priced_at = way.priced_at
         known.eligible, known.revision = eligible, ledger.revision
         if known.stale:
             yield from self._catch_up(known, DryRun(way, None, pod.priority), pod)

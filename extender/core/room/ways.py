@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from enum import StrEnum
-from math import inf
+from math import ceil, inf
 
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
@@ -26,12 +26,15 @@ class Waiting:
     evicts = False  # If so, PodDisruptionBudgets apply.
     takes_gangs_whole = False
     moves = False
-    prices_age = False
+    prices_keep = 0.0  # If prices change with time, they do so in steps this far apart.
     excused: Collection[str] = ()  # Pods that may go although their budget cannot spare them.
 
     def __init__(self, ledger: Ledger, now: float, patience: float = inf) -> None:
         self.ledger, self.now, self.patience = ledger, now, patience
         self.obstacles: set[Obstacle] = set()
+        self.priced_at = (
+            ceil(now / self.prices_keep) * self.prices_keep if self.prices_keep else now
+        )
 
     @property
     def key(self) -> Hashable | None:
@@ -53,7 +56,7 @@ class Waiting:
         return allocation.since if allocation else pod.bound_at or pod.created
 
     def work_done(self, pod: Pod) -> float:
-        return pod.size * max(0.0, self.now - self.started(pod))
+        return pod.size * max(0.0, self.priced_at - self.started(pod))
 
 
 class FreeOnly(Waiting):
@@ -66,14 +69,17 @@ class FreeOnly(Waiting):
 class Draining(Waiting):
     """Wait for pods to end by themselves. The cheapest set is the one expected to clear first."""
 
-    prices_age = True
+    prices_keep = 300.0
 
     def price_to_go(self, pod: Pod) -> Price | None:
         return Price(self._time_left(pod), 1) if pod.size else None
 
     def _time_left(self, pod: Pod) -> float:
         """What the pod declared, if that may still be true; else as long again as it has run."""
-        (_, _, _, duration, limit), age = pod.workload, max(0.0, self.now - self.started(pod))
+        (_, _, _, duration, limit), age = (
+            pod.workload,
+            self.priced_at - self.prices_keep - self.started(pod),
+        )
         left = duration - age if duration and duration > age else age + _SETTLING
         return min(left, limit - age) if limit and limit > age else left
 
@@ -86,7 +92,8 @@ class Draining(Waiting):
 class Preempting(Waiting):
     """Evict the lowest priority, then the fewest pods, then those with the least work done."""
 
-    evicts = prices_age = True
+    evicts = True
+    prices_keep = 30.0
 
     def __init__(
         self,
