@@ -32,10 +32,10 @@ class OperatorNode:
 
     def pool_values(self):
         """Only what points the plugin at the doubles, and gives emulation time."""
-        section = {"sys_root": f"{_HOST}{GUEST_SYSFS}", "call_timeout": 120}
+        section = {"sys_root": f"{_HOST}{GUEST_SYSFS}", "call_timeout": 120, "tick": 10}
         return {
             "extraEnv": [{"name": "NVML_DOUBLE", "value": f"{_HOST}{self._server.nvml.folder}"}],
-            "settings": {"fabric_manager": section},
+            "settings": {"fabric_manager": section, "activation": {"interval": 5}},
         }
 
     def prepare(self):

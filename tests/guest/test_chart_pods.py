@@ -38,10 +38,8 @@ class Installed:
             },
         }
 
-    def start(self):
+    def serve(self):
         """One pod at a time, since emulation would make them all miss their probes."""
-        self.node.prepare()
-        self.node.start_driver(OLD_DRIVER)
         self.release.install(self.values)
         self.pods.wait_ready("extender")
         labels = example("install.md", "gpu.deploy.client=true")
@@ -77,7 +75,8 @@ def module_release(chart_images):
     with chart_cluster(chart_images) as (lab, guest), Release(lab) as release:
         installed = Installed(release, guest)
         with logs_on_error(lab):
-            installed.start()
+            installed.node.prepare()
+            installed.node.start_driver(OLD_DRIVER)
         yield installed
 
 
@@ -87,8 +86,28 @@ def installed(module_release, request):
     return module_release
 
 
+def test_the_doctor_names_what_is_wrong_and_passes_the_node_once_that_is_mended(installed):
+    """As on a first install, before the node is labelled."""
+    values = installed.values | {"scheduler": {"replicas": 0}}
+
+    def report(**more):
+        installed.release.install(values | more | {"doctor": {"nodes": [NODE]}})
+        found = installed.pods.doctors_report()
+        installed.release.install(values)
+        installed.pods.wait_gone("doctor")
+        return found
+
+    installed.node.stop_driver()
+    found = " ".join(report(pluginDefaults={"hostPaths": {"kubeletRootDir": "/wrong"}}).split())
+    assert "driver is not ready" in found
+    assert "hostPaths.kubeletRootDir: /var/lib/kubelet" in found
+    installed.node.start_driver(OLD_DRIVER)
+    assert "The plugin can serve this node." in report()
+
+
 @pytest.mark.short
 def test_pods_get_their_gpus_and_libraries_before_and_after_the_driver_restarts(installed):
+    installed.serve()
     installed.check(installed.submit("before", 2), OLD_DRIVER)
     plugin = installed.pods.wait_ready("plugin")
 
@@ -103,27 +122,12 @@ def test_pods_get_their_gpus_and_libraries_before_and_after_the_driver_restarts(
     assert same["metadata"]["uid"] == plugin["metadata"]["uid"]
 
 
-def test_the_doctor_passes_the_node_and_notices_a_missing_driver(installed):
-    def report():
-        installed.release.install(installed.values | {"doctor": {"nodes": [NODE]}})
-        found = installed.pods.doctors_report()
-        installed.release.install(installed.values)
-        installed.pods.wait_gone("doctor")
-        return found
-
-    assert "The plugin can serve this node." in report()
-    installed.node.stop_driver()
-    try:
-        assert "driver is not ready" in report()
-    finally:
-        installed.node.start_driver(NEW_DRIVER)
-
-
 def test_the_plugin_leaves_for_a_driver_upgrade_and_rewrites_a_lost_cdi_spec(installed):
     def label(value):
         change = {"metadata": {"labels": {"nvidia.com/gpu.deploy.client": value}}}
         installed.lab.api.patch(f"/api/v1/nodes/{NODE}", change)
 
+    installed.serve()
     label("paused-for-driver-upgrade")
     installed.pods.wait_gone("plugin")
     installed.node.stop_driver()
