@@ -17,6 +17,7 @@ BUILD_PATIENCE = 3600.0
 _SCRIPT = """
 set -ex
 export PATH=/sbin:/bin:{programs} TMPDIR=/tmp BUILDAH_ISOLATION=chroot STORAGE_DRIVER=overlay
+export CONTAINERS_HELPER_BINARY_DIR={helpers}
 mkdir -p /etc/containers
 echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >/etc/containers/policy.json
 base=$(buildah from scratch)
@@ -46,6 +47,7 @@ def build(guest, base, name):
 
     paths = {"base": base, "wheels": wheels, "context": context}
     paths["programs"] = binaries.fetch("buildah") / "bin"
+    paths["helpers"] = binaries.fetch("netavark") / "lib/podman"  # Needed even with no network.
     script = guest.folder / "build.sh"
     script.write_text(
         _SCRIPT.format(name=name, **{key: shlex.quote(str(path)) for key, path in paths.items()})
