@@ -16,6 +16,7 @@ import httpx
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, generate_latest
 
+from extender.core.policies.handle import Handle, Options
 from extender.web.gauges import FleetCollector
 from extender.web.routes import page_routes
 from tests.doubles.pictured import NOW, busy_day
@@ -38,7 +39,8 @@ async def main() -> None:
     for number in range(PODS - len(world.ledger.pods)):
         world.pod(f"queued-{number}", 1 << number % 4, age=number)
     app, registry = FastAPI(), CollectorRegistry()
-    app.include_router(page_routes(world.ledger, lambda: NOW))
+    handle = Handle(world.ledger, Options())
+    app.include_router(page_routes(lambda: handle, lambda: NOW))
     registry.register(FleetCollector(world.ledger, lambda: NOW))
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://page")
     gc.collect()

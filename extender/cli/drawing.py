@@ -24,7 +24,7 @@ from extender.core.board import Board, bits, union
 from extender.core.layout import Layout
 from extender.core.node_info import NO_LAYOUT, NodeInfo
 from extender.core.status.groups import Group, arrange
-from extender.core.status.nodes import pods_on
+from extender.core.status.nodes import pods_on, withheld_words
 from extender.core.status.summary import shape_of
 
 FREE, WITHHELD, HELD = "·", "x", "h"
@@ -60,7 +60,7 @@ class NodeDrawing:
         for hold in info.holds:
             held.setdefault(f"{hold.holder} ({hold.why})", []).extend(hold.devices)
         offered = NO_LAYOUT.board if shape_of(info).closure else info.host.board
-        return cls(info.layout, owners, info.withheld_reasons, held, offered)
+        return cls(info.layout, owners, withheld_words(info), held, offered)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         entries = list(self._entries())

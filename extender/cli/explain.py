@@ -18,10 +18,18 @@ from extender.cli.options import (
     show,
     with_api,
 )
-from extender.cli.scope import DomainLabel, InferGangs, Managed, SchedulerNames, parse_scope
-from extender.core.explanation.pods import Circumstances, Explanation, explain_other, explain_pod
-from extender.core.fit import node_objection
+from extender.cli.scope import (
+    DomainLabel,
+    InferGangs,
+    Managed,
+    SchedulerNames,
+    observe,
+    parse_scope,
+)
+from extender.core.explanation.pods import Explanation, explain_other, explain_pod
 from extender.core.pod import Pod
+from extender.core.status.waits import Reasons
+from extender.core.steps import run
 from extender.kube.api import Api
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError
@@ -29,7 +37,6 @@ from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.base import Json, read_time
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import read_pod
-from extender.runtime.settings import split_names
 
 _SCHEDULER = "fabricfit"
 _EVENTS = 8
@@ -59,20 +66,22 @@ def explain(
     async def answer(api: Api) -> None:
         snapshot = await read_cluster(api, time.time(), scope)
         found = await find_subject(api, snapshot.ledger, candidates)
-        await _report(api, snapshot, found, split_names(scheduler_names), output)
+        await snapshot.read_for_advice(api)
+        await _report(api, snapshot, found, scheduler_names, output)
 
     with_api(credentials, answer)
 
 
 async def _report(
-    api: Api, snapshot: Snapshot, subject: Subject, schedulers: list[str], output: Format
+    api: Api, snapshot: Snapshot, subject: Subject, schedulers: str, output: Format
 ) -> None:
     """Explains one pod of each group of like pods, and the first of those in full."""
     named, now = subject.named, time.time()
     for obj in subject.pods:
         snapshot.add_pod(obj, now)
     groups = _like_pods(subject.pods, snapshot.resources)
-    answers = [explain_object(snapshot, group[0], schedulers, now) for group in groups]
+    reasons = Reasons(observe(snapshot.ledger, schedulers), now)
+    answers = [explain_object(snapshot, group[0], reasons) for group in groups]
     told = answers[0] if answers else Explanation(str(named), "no_pods", "it has no pods")
     events = await _events(api, subject, groups[0][0] if groups else None)
     if events is None:
@@ -106,21 +115,13 @@ def _rank(pod: Pod) -> tuple[int, int]:
     return states.index(True) - len(states), -pod.size
 
 
-def explain_object(snapshot: Snapshot, obj: Json, schedulers: list[str], now: float) -> Explanation:
-    ledger, metadata, spec = snapshot.ledger, obj["metadata"], obj["spec"]
-    pod = ledger.pods.get(metadata["uid"]) or snapshot.read_pod(obj)
+def explain_object(snapshot: Snapshot, obj: Json, reasons: Reasons) -> Explanation:
+    metadata = obj["metadata"]
+    pod = snapshot.ledger.pods.get(metadata["uid"]) or snapshot.read_pod(obj)
     if pod is None:
         return explain_other(f"{metadata['namespace']}/{metadata['name']}", snapshot.resources)
-    objections = {
-        name: objection
-        for name, node in ledger.nodes.items()
-        if (objection := node_objection(ledger, pod, node))
-    }
-    # Only the extender writes assignments, so a pod that has one vouches for its scheduler.
-    seen = sorted({each.scheduler for each in ledger.pods.values() if each.devices})
-    gates = [gate["name"] for gate in spec.get("schedulingGates") or ()]
-    around = Circumstances(objections, [*schedulers, *seen, _SCHEDULER], gates)
-    return explain_pod(ledger, pod, around, now)
+    gates = [gate["name"] for gate in obj["spec"].get("schedulingGates") or ()]
+    return run(explain_pod(reasons, pod, gates))
 
 
 async def _events(api: Api, subject: Subject, pod: Json | None) -> list[Json] | None:

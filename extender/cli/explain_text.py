@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from rich.console import RenderableType
 from rich.text import Text
 
+from extender.cli.advice_text import nearest_table, remedies_table
 from extender.cli.options import plain
 from extender.cli.sections import heading, indented, table
 from extender.cli.status_text import node_text
 from extender.core.explanation.pods import Explanation
-from extender.core.explanation.sets import NearSet
 from extender.core.ledger import Ledger
 from extender.core.units import format_duration
-from extender.core.words import counted
+from extender.core.words import counted, listed
 
 _TALLIES = 8
-_GRID = ("", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,15 +76,17 @@ def _workload_text(workload: WorkloadReport) -> Iterator[RenderableType]:
 
 def _pod_text(told: Explanation, ledger: Ledger, now: float) -> Iterator[RenderableType]:
     verb = " waits" if told.state == "waiting" else ""
-    yield Text.assemble(plain(told.pod + verb, "bold"), ": ", plain(told.summary), ".")
+    yield Text.assemble(plain(told.pod + verb, "bold"), ": ", plain(told.summary.rstrip(".")), ".")
     yield from (indented(plain(line)) for line in [*_facts(told), *told.notes])
     if told.remedies:
         yield heading("What would let it run")
-        yield table(_GRID, (("-", remedy) for remedy in told.remedies))
+        yield remedies_table(told.remedies)
     if told.nearest:
-        yield heading("The nearest sets")
-        yield table(["NODE", "GPUS", "IN THE WAY"], _nearest_rows(told.nearest))
-    nodes = [each.node for each in told.holds] + [each.node for each in told.nearest]
+        where = f", in {listed(told.nearest_domains)}" if told.nearest_domains else ""
+        yield heading(f"The nearest sets{where}")
+        yield nearest_table(told.nearest)
+    nearest = sorted(told.nearest, key=lambda each: each.clear) if told.needs else told.nearest
+    nodes = [each.node for each in told.holds] + [each.node for each in nearest]
     drawn = told.node or next(iter(nodes), None)
     if drawn in ledger.node_infos and told.size and told.state != "finished":
         yield ""
@@ -104,29 +105,10 @@ def _facts(told: Explanation) -> Iterator[str]:
         pods = f"{gang.members} of {gang.size} pods" if gang.size else counted(gang.members, "pod")
         where = f" in {', '.join(gang.domains)}" if gang.domains else ""
         yield f"Its gang {gang.name} has {pods}, with {gang.bound} bound{where}."
+    if told.needs:
+        yield f"The gang needs {told.needs}."
     for hold in told.holds[:1]:
         yield f"The hold ends in {format_duration(hold.expires_in)} at the latest."
-
-
-def _nearest_rows(nearest: Sequence[NearSet]) -> Iterator[tuple[str, str, str]]:
-    for near in nearest:
-        first, *others = list(_obstacles(near)) or ["nothing"]
-        yield near.node, ",".join(near.devices), first
-        yield from (("", "", obstacle) for obstacle in others)
-
-
-def _obstacles(near: NearSet) -> Iterator[str]:
-    if near.closed:
-        yield near.closed
-    if near.unavailable:
-        yield f"the partition is unavailable: {near.unavailable}"
-    for device, reason in near.withheld.items():
-        yield f"chip {device} is withheld: {reason}"
-    for hold in near.holds:
-        yield f"held for {hold.holder} ({hold.why})"
-    for pod in near.pods:
-        movable = ", movable" if pod.movable else ""
-        yield f"{pod.namespaced_name} on {','.join(pod.devices)}, priority {pod.priority}{movable}"
 
 
 def _tallies(told: Explanation) -> Iterator[RenderableType]:

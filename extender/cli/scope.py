@@ -4,11 +4,17 @@ from typing import Annotated
 
 import typer
 
+from extender.core.ledger import Ledger
+from extender.core.policies.handle import Options
 from extender.core.selector import Selector
+from extender.core.status.observer import Observer
 from extender.kube.snapshot import Scope
 from extender.records.gangs import read_gang_by_list
 from extender.records.nodes import DOMAIN_LABEL
 from extender.runtime.errors import UserError
+from extender.runtime.settings import split_names
+
+SCHEDULER = "fabricfit"
 
 _PANEL = "If the extender's settings are not the defaults"
 
@@ -44,6 +50,13 @@ InferGangs = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def observe(ledger: Ledger, scheduler_names: str) -> Observer:
+    """With the fleet counted as it is now."""
+    observer = Observer(ledger, Options(schedulers=[*split_names(scheduler_names), SCHEDULER]))
+    observer.summary.update(ledger)
+    return observer
 
 
 def parse_selector(flag: str, text: str) -> Selector:

@@ -12,7 +12,7 @@ from extender.cli.options import plain
 
 def heading(title: str, shown: int = 0, total: int = 0) -> Text:
     count = f" ({shown:,} of {total:,})" if shown < total else f" ({total:,})" if total else ""
-    return Text.assemble("\n", (title, "bold underline"), count)
+    return Text.assemble("\n", plain(title, "bold underline"), count)
 
 
 def indented(part: RenderableType) -> Padding:

@@ -21,21 +21,36 @@ from extender.cli.options import (
     show,
     with_api,
 )
-from extender.cli.scope import DomainLabel, InferGangs, Managed, parse_scope, parse_selector
+from extender.cli.scope import (
+    SCHEDULER,
+    DomainLabel,
+    InferGangs,
+    Managed,
+    SchedulerNames,
+    observe,
+    parse_scope,
+    parse_selector,
+)
 from extender.cli.status_text import fleet_text, nodes_text
 from extender.cli.status_watch import redraw, report_changes
+from extender.core.explanation.gangs import GangOutlook, gang_outlook
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.selector import Selector
 from extender.core.status.fleet import FleetStatus, Listing, Query, fleet_status
 from extender.core.status.nodes import node_status
+from extender.core.status.observer import Observer
 from extender.core.status.summary import Closure, Summary
+from extender.core.status.waits import Reasons
+from extender.core.steps import run
+from extender.kube.api import Api
 from extender.kube.credentials import Credentials
 from extender.kube.snapshot import Snapshot, read_cluster
 from extender.records.nodes import DOMAIN_LABEL
 from extender.runtime.errors import UserError, clipped, suggestion
 
 _TEXT_LIMIT = 10
+_OUTLOOKS = 3  # Each takes several plans, and much of the screen.
 _NO_LIMIT = 1 << 30
 
 
@@ -59,6 +74,7 @@ def status(
     context: Context = None,
     node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
+    scheduler_names: SchedulerNames = SCHEDULER,
     infer_gangs: InferGangs = "",
 ) -> None:
     """Draw the fleet: what is free, who has what, and who waits."""
@@ -68,7 +84,7 @@ def status(
     names = [name.removeprefix("node/") for name in nodes or ()]
     if limit is None and output is Format.TEXT:
         limit = max(_TEXT_LIMIT, len(names))
-    view = _View(names, labels, Query(limit or _NO_LIMIT, namespace))
+    view = _View(names, labels, Query(limit or _NO_LIMIT, namespace), scheduler_names)
 
     def report(snapshot: Snapshot) -> None:
         if output is Format.JSON:
@@ -76,8 +92,13 @@ def status(
         else:
             show(*view.text(snapshot))
 
+    async def read(api: Api) -> Snapshot:
+        snapshot = await read_cluster(api, time.time(), scope)
+        await snapshot.read_for_advice(api)
+        return snapshot
+
     if not watch:
-        report(with_api(credentials, lambda api: read_cluster(api, time.time(), scope)))
+        report(with_api(credentials, read))
         return
     with suppress(KeyboardInterrupt):
         if output is Format.TEXT and sys.stdout.isatty():
@@ -86,25 +107,28 @@ def status(
             with_api(credentials, lambda api: report_changes(api, scope, report))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _View:
     """The part of the fleet that was asked for."""
 
     names: list[str]
     labels: Selector
     query: Query
+    scheduler_names: str
+    _observer: Observer | None = None  # --watch keeps it, so that only what changed is planned.
 
     def document(self, snapshot: Snapshot) -> dict[str, object]:
         now = time.time()
-        fleet, node_infos = self._look(snapshot, now)
+        fleet, outlooks, node_infos = self._look(snapshot, now)
         parts = {field.name: getattr(fleet, field.name) for field in fields(fleet)}
         shown = [node_status(each, now) for each in node_infos[: self.query.limit]]
-        return {"version": 1, **parts, "nodes": Listing(len(node_infos), shown)}
+        nodes = Listing(len(node_infos), shown)
+        return {"version": 1, **parts, "gang_outlooks": outlooks, "nodes": nodes}
 
     def text(self, snapshot: Snapshot) -> Iterator[RenderableType]:
         now = time.time()
-        fleet, node_infos = self._look(snapshot, now)
-        yield from fleet_text(fleet)
+        fleet, outlooks, node_infos = self._look(snapshot, now)
+        yield from fleet_text(fleet, outlooks)
         if self._narrow and snapshot.ledger.pending:
             yield "\nPods are waiting, but only the whole fleet's status counts them."
         if not self._narrow or _chosen(snapshot, self.names, self.labels):
@@ -114,13 +138,19 @@ class _View:
     def _narrow(self) -> bool:
         return bool(self.names or self.labels.requirements)
 
-    def _look(self, snapshot: Snapshot, now: float) -> tuple[FleetStatus, list[NodeInfo]]:
+    def _look(
+        self, snapshot: Snapshot, now: float
+    ) -> tuple[FleetStatus, dict[str, GangOutlook], list[NodeInfo]]:
         ledger = snapshot.ledger
         if self._narrow:
             ledger = _narrowed(ledger, _chosen(snapshot, self.names, self.labels), now)
-        summary = Summary().update(ledger)
-        fleet = fleet_status(summary, ledger, self.query, now)
-        return fleet, _by_urgency(summary, every_node=bool(self.names))
+        if self._observer is None or self._observer.ledger is not ledger:
+            self._observer = observe(ledger, self.scheduler_names)
+        summary, reasons = self._observer.summary.update(ledger), Reasons(self._observer, now)
+        fleet = run(fleet_status(reasons, self.query))
+        waiting = [gang.name for gang in fleet.gangs.items if gang.waiting_pod]
+        outlooks = {name: run(gang_outlook(reasons, name)) for name in waiting[:_OUTLOOKS]}
+        return fleet, outlooks, _by_urgency(summary, every_node=bool(self.names))
 
 
 def _chosen(snapshot: Snapshot, names: list[str], selector: Selector) -> set[str]:

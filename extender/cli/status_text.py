@@ -1,20 +1,23 @@
 """The fleet's status, laid out for a terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from extender.cli.advice_text import nearest_table, remedies_table
 from extender.cli.drawing import NodeDrawing
 from extender.cli.options import plain
 from extender.cli.sections import heading, indented, table
+from extender.core.explanation.gangs import GangOutlook
 from extender.core.node_info import NodeInfo
 from extender.core.status.fleet import FleetStatus, Listing, NodeCounts
+from extender.core.status.gangs import GangStatus
 from extender.core.status.nodes import HoldStatus, NodeStatus, RestrictionStatus, node_status
 from extender.core.status.summary import DeviceState, DomainStatus
 from extender.core.status.supply import SizeSupply, Supply
-from extender.core.status.waits import GangStatus, WaitingPod
+from extender.core.status.waits import WaitingPod
 from extender.core.units import format_duration
 from extender.core.words import counted, listed
 from extender.runtime.errors import clipped
@@ -31,7 +34,7 @@ _STATES = {
 }
 
 
-def fleet_text(fleet: FleetStatus) -> Iterator[RenderableType]:
+def fleet_text(fleet: FleetStatus, outlooks: Mapping[str, GangOutlook]) -> Iterator[RenderableType]:
     yield _node_counts(fleet.node_counts)
     for supply in fleet.resources:
         yield from _supply(supply)
@@ -42,6 +45,8 @@ def fleet_text(fleet: FleetStatus) -> Iterator[RenderableType]:
         "Resting or changing", fleet.restrictions, "NODE SOURCE DEADLINE EFFECT", _restriction
     )
     yield from _section("Gangs", fleet.gangs, "GANG STATE PODS BOUND DOMAIN", _gang)
+    for name, outlook in outlooks.items():
+        yield from _outlook(name, outlook)
     yield from _section("Domains", fleet.domains, "DOMAIN NODES IDLE GPUS FREE", _domain)
 
 
@@ -137,6 +142,18 @@ def _restriction(each: RestrictionStatus) -> Sequence[object]:
 def _gang(gang: GangStatus) -> Sequence[object]:
     pods = f"{gang.members} of {gang.size}" if gang.size else gang.members
     return gang.name, gang.state, pods, gang.bound, ", ".join(gang.domains) or "-"
+
+
+def _outlook(name: str, outlook: GangOutlook) -> Iterator[RenderableType]:
+    if not outlook.needs:  # It does not wait for room, and its pods' rows say why.
+        return
+    yield heading(f"Gang {name}")
+    where = f" The nearest are in {listed(outlook.domains)}." if outlook.domains else ""
+    yield indented(plain(f"It needs {outlook.needs}.{where}"))
+    if blocked := [near for near in outlook.nearest if not near.clear]:
+        yield nearest_table(blocked)
+    if outlook.remedies:
+        yield remedies_table(outlook.remedies)
 
 
 def _domain(domain: DomainStatus) -> Sequence[object]:

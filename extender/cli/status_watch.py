@@ -7,20 +7,24 @@ import time
 from collections.abc import AsyncGenerator, Callable, Iterable
 from collections.abc import Set as AbstractSet
 from contextlib import aclosing
+from functools import partial
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
 from extender.cli.options import plain
-from extender.kube.api import NODES, PODS, UNFINISHED, Api
+from extender.kube.api import NODES, PODS, Api
+from extender.kube.gang_lookup import follow_gangs
 from extender.kube.snapshot import Scope, Snapshot
 from extender.kube.watch import Watcher
 from extender.records.base import Json
+from extender.runtime.loops import repeat
 
 _FRAME = 1.0
 _PERIOD = 5.0
 _STALE = 2 * _PERIOD
+_ADVICE_KEEPS = 15.0
 
 
 class _Nodes:
@@ -64,16 +68,20 @@ async def _follow(api: Api, scope: Scope) -> AsyncGenerator[tuple[Snapshot, str 
     """Yields the cluster once a second, with a warning while it is out of date."""
     for path in (NODES, PODS):  # A watcher would retry a wrong address or missing rights for ever.
         await api.call("GET", path, limit="1")
-    snapshot, unfinished = Snapshot(scope), {"fieldSelector": UNFINISHED}
+    snapshot = Snapshot(scope)
     watchers = [
         Watcher(api, NODES, _Nodes(snapshot), time.time, period=_PERIOD),
-        Watcher(api, PODS, _Pods(snapshot), time.time, params=unfinished, period=_PERIOD),
+        Watcher(api, PODS, _Pods(snapshot), time.time, period=_PERIOD),
     ]
-    tasks = []
+    tasks: list[asyncio.Task[None]] = []
     try:
         for watcher in watchers:  # Nodes first, since they name the resources to look for in pods.
             tasks.append(asyncio.create_task(watcher.run()))
             await watcher.synced.wait()
+        await snapshot.look_up_gangs(api)
+        advice = partial(snapshot.read_for_advice, api)
+        tasks.append(asyncio.create_task(repeat("reading budgets", advice, every=_ADVICE_KEEPS)))
+        tasks.append(asyncio.create_task(follow_gangs(api, snapshot.ledger, lambda: True)))
         while True:
             snapshot.ledger.take_changed_groups()
             age = max(watcher.age for watcher in watchers)
@@ -108,7 +116,8 @@ async def report_changes(api: Api, scope: Scope, report: Callable[[Snapshot], No
             if warning and not warned:
                 print(warning, file=sys.stderr)
             warned, ledger = bool(warning), snapshot.ledger
-            state = ledger.revision, [(p.uid, p.unschedulable) for p in ledger.pending.values()]
+            pods = [(p.uid, p.unschedulable) for p in ledger.pods.values() if not p.node]
+            state = ledger.revision, pods, dict(ledger.gangs.sizes), dict(ledger.gangs.completed)
             if state != last:
                 report(snapshot)
                 print(flush=True)

@@ -22,6 +22,13 @@ class PastMove(NamedTuple):
     devices: tuple[str, ...]
 
 
+class Withholder(NamedTuple):
+    """Who withheld a chip with `fabricfit withhold`."""
+
+    user: str | None  # None if the API server would not say.
+    since: str  # In RFC 3339.
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Node:
     name: str
@@ -31,6 +38,7 @@ class Node:
     fault: str | None = None  # Why its records cannot be trusted, with the remedy.
     blocked: str | None = None  # Why its plugin wants no new pods for now.
     withheld: Mapping[str, str] = field(default_factory=dict)  # By the plugin or the operator.
+    withholders: Mapping[str, Withholder] = field(default_factory=dict)  # By device id.
     active: frozenset[int] = frozenset()
     activates: bool = False  # Whether a pod can start only once its partition is active.
     active_only: bool = False

@@ -1,14 +1,22 @@
 """Tells the ledger what other objects say of a gang: its size, and how many have succeeded."""
 
+import math
+from collections.abc import Callable
 from http import HTTPStatus
 from urllib.parse import quote
 
+from cachetools import TTLCache
+
 from extender.core.gangs.members import gang_members
+from extender.core.holds import OwnerKind
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 from extender.kube.api import Api
 from extender.kube.errors import ApiError
 from extender.kube.gang_sizes import read_gang_size
+from extender.runtime.loops import repeat
+
+_AGAIN_AFTER = 30.0
 
 
 async def look_up_gang(api: Api, ledger: Ledger, key: str) -> None:
@@ -25,6 +33,22 @@ async def look_up_gang(api: Api, ledger: Ledger, key: str) -> None:
     if members.waiting and members.missing and all(gang.counts_succeeded for gang in gangs):
         jobs = {pod.owner: pod for pod in pods if pod.workload.kind == "Job"}
         ledger.observe_gang(key, completed=sum([await _succeeded(api, p) for p in jobs.values()]))
+
+
+async def follow_gangs(api: Api, ledger: Ledger, is_wanted: Callable[[], bool]) -> None:
+    """Look up each gang when it begins to wait and now and then after, until cancelled."""
+    fresh: TTLCache[str, None] = TTLCache(math.inf, _AGAIN_AFTER)
+
+    async def look_up_due() -> None:
+        keys = (
+            [key.name for key in ledger.groups if key.kind is OwnerKind.GANG] if is_wanted() else []
+        )
+        for key in keys:
+            if key not in fresh:
+                fresh[key] = None
+                await look_up_gang(api, ledger, key)
+
+    await repeat("reading gangs' sizes", look_up_due, every=1.0)
 
 
 async def _succeeded(api: Api, pod: Pod) -> int:

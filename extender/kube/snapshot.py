@@ -3,13 +3,19 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
+from urllib.parse import quote
 
+from extender.core.gangs.members import gang_members
 from extender.core.holds import OwnerKind
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
 from extender.core.selector import Selector
 from extender.kube.api import NODES, PODS, UNFINISHED, Api, node_path
+from extender.kube.errors import ApiError
 from extender.kube.gang_lookup import look_up_gang
+from extender.kube.sinks import BUDGETS, NAMESPACES, VOLUMES, BudgetSink, NamespaceSink, VolumeSink
+from extender.kube.watch import Sink
 from extender.records.base import Json
 from extender.records.nodes import DOMAIN_LABEL, read_node
 from extender.records.pods import RESOURCES, read_neighbour, read_pod
@@ -48,9 +54,47 @@ class Snapshot:
         return read_pod(obj, self.resources, self.scope.infer)
 
     async def look_up_gangs(self, api: Api) -> None:
-        """Read the sizes of those that wait."""
+        """Read the sizes of those that wait, and how many of their members have succeeded."""
         keys = [key.name for key in self.ledger.groups if key.kind is OwnerKind.GANG]
         await for_each(keys, partial(look_up_gang, api, self.ledger))
+        # A member that has succeeded is not missing, and only a Job keeps count of those.
+        gangs = (gang_members(self.ledger, key, lambda _: True) for key in keys)
+        for namespace in sorted({pod.namespace for g in gangs if g.missing for pod in g.present}):
+            path = f"/api/v1/namespaces/{quote(namespace, safe='')}/pods"
+            async for obj in api.items(path, {"fieldSelector": "status.phase=Succeeded"}):
+                if (pod := self.read_pod(obj)) and pod.gang:
+                    self.ledger.gangs.finish(pod)
+
+    async def read_for_advice(self, api: Api) -> None:
+        """What a waiting gang's remedies depend on, as far as the user may list it."""
+        if any(key.kind is OwnerKind.GANG for key in self.ledger.groups):
+            await list_into(api, BUDGETS, BudgetSink(self.ledger), optional=True)
+            await self.read_for_moves(api)
+
+    async def read_for_moves(self, api: Api) -> None:
+        """The namespaces and volumes that decide where pods may go, if there are such pods."""
+        ledger, volumes = self.ledger, VolumeSink()
+        if ledger.selected_labels:
+            await list_into(api, NAMESPACES, NamespaceSink(ledger), optional=True)
+        has_volumes = any(p.volume_claims and (p.movable or p.waits) for p in ledger.pods.values())
+        if has_volumes and await list_into(api, VOLUMES, volumes, optional=True):
+            ledger.trust_volumes(volumes.by_claim)
+
+
+async def list_into(api: Api, path: str, sink: Sink, *, optional: bool = False) -> bool:
+    """False if an optional list is forbidden. The planner then leaves alone whoever needs it."""
+    gone = set(sink.known())
+    try:
+        async for obj in api.items(path):
+            gone.discard(sink.key(obj))
+            sink.put(obj)
+    except ApiError as error:
+        if not (optional and error.status == HTTPStatus.FORBIDDEN):
+            raise
+        return False
+    for key in gone:
+        sink.drop(key)
+    return True
 
 
 async def read_cluster(api: Api, now: float, scope: Scope | None = None) -> Snapshot:

@@ -36,7 +36,6 @@ from extender.records.gang_topology import (
 __all__ = [
     "BAD_SIZE",
     "COSCHEDULING",
-    "KUEUE_PIN_REMEDY",
     "LEADER_WORKER_SET",
     "OWN_PARTITION",
     "SIZE_KEYS",
@@ -54,12 +53,6 @@ SIZE_KEYS = {
 }
 BAD_SIZE = 0
 """The size of a gang whose pod states one that is not a positive whole number."""
-
-KUEUE_PIN_REMEDY = (
-    "Kueue chose this node by its count of free GPUs, and no other can be used; remove "
-    "topologyName from the ResourceFlavor, so that Kueue keeps the quota and fabricfit chooses "
-    "the node"
-)
 
 _KEYS = conventions.DECLARING_KEYS | {GANG_BY}
 _KINDS = f"{', '.join(sorted(FINDERS))} or {LABELS}:KEY,KEY"

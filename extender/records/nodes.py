@@ -7,15 +7,16 @@ from sys import intern
 
 from extender.core.constraints import Taint
 from extender.core.layout import Layout
-from extender.core.node import NO_TOPOLOGY, Node
+from extender.core.node import NO_TOPOLOGY, Node, Withholder
 from extender.core.selector import Selector
 from extender.records import withhold
-from extender.records.base import BadRecord, Json, read_version
+from extender.records.base import BadRecord, Json, read_version, write_time
 from extender.records.constraints import read_amounts
 from extender.records.holds import read_holds_and_restrictions
 from extender.records.moves import read_moves
 from extender.records.status import Status
 from extender.records.topology import Topology
+from extender.records.withheld_by import read_attributions
 from extender.runtime.errors import clipped
 
 DOMAIN_LABEL = "nvidia.com/gpu.clique"
@@ -50,7 +51,13 @@ def read_node(obj: Json, managed: Selector = _EVERY_NODE, domain_label: str = DO
         node = replace(node, layout=layout)
         node = _with_status(node, annotations)
         typed = withhold.read_withheld(annotations.get(withhold.KEY, ""), layout.devices)
-        return replace(node, withheld={**node.withheld, **typed}) if typed else node
+        if not typed:
+            return node
+        withholders = {
+            device: Withholder(each.user, write_time(each.at.timestamp()))
+            for device, each in read_attributions(annotations, typed, layout.devices).items()
+        }
+        return replace(node, withheld={**node.withheld, **typed}, withholders=withholders)
     except BadRecord as error:
         return replace(node, fault=str(error))
 

@@ -8,8 +8,10 @@ from functools import partial
 
 from prometheus_client import ProcessCollector
 
-from extender.kube.api import connect
+from extender.kube.api import Api, connect
 from extender.kube.credentials import Credentials
+from extender.kube.gang_lookup import follow_gangs
+from extender.scheduler.context import Context
 from extender.scheduler.manager import Manager
 from extender.scheduler.routes import health_routes, verb_routes
 from extender.serve.assembly import assemble
@@ -42,8 +44,15 @@ async def run(settings: ServeSettings) -> None:
             asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with asyncio.TaskGroup() as tasks:
             background = tasks.create_task(service.run())
+            sizes = tasks.create_task(_read_gang_sizes(api, service.extender))
             await asyncio.gather(*(listener.listen() for listener in listeners))
             background.cancel()
+            sizes.cancel()
+
+
+async def _read_gang_sizes(api: Api, extender: Context) -> None:
+    """For a standby's page. The leader reads them for its own decisions."""
+    await follow_gangs(api, extender.ledger, lambda: extender.leadership.term is None)
 
 
 def _listeners(service: Manager, settings: ServeSettings) -> list[Listener]:
@@ -51,7 +60,7 @@ def _listeners(service: Manager, settings: ServeSettings) -> list[Listener]:
     listeners = [Listener(settings.listen, [verb_routes(service), health], settings.tls)]
     if settings.read_only_listen:
         staleness = partial(_staleness, service, settings.watch_period)
-        page = page_routes(service.extender.ledger, time.time, staleness)
+        page = page_routes(lambda: service.extender.handle, time.time, staleness)
         listeners.append(Listener(settings.read_only_listen, [health, page]))
     return listeners
 

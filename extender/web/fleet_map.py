@@ -41,6 +41,7 @@ def drawing(shape: Shape) -> dict[str, Any]:
         "largest": max((size for size, count in shape.fits.items() if count), default=0),
         "fits": [size for size, count in shape.fits.items() if count],
         "withheld": shape.withheld.bit_count(),
+        "unavailable": shape.unavailable,
         "held": shape.held.bit_count(),
         "closed": shape.closure,
         "fragmented": shape.fragmented,

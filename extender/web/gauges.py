@@ -10,9 +10,9 @@ from extender.core.fleet import Fleet
 from extender.core.holds import Purpose
 from extender.core.ledger import Ledger
 from extender.core.status.fleet import node_counts
+from extender.core.status.gangs import lacks_room, waiting_gangs
 from extender.core.status.summary import Summary
 from extender.core.status.supply import SizeSupply, Supply, supplies
-from extender.core.status.waits import waiting_gangs
 from extender.runtime.loops import Clock
 
 OTHER = "other"
@@ -33,13 +33,15 @@ class FleetCollector(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         summary = self._summary.update(self._ledger)
-        resources = supplies(summary, self._ledger)
+        # Planning takes too long for a scrape, so only the leader knows that a gang has no room.
+        gangs = waiting_gangs(self._ledger)
+        resources = supplies(summary, self._ledger, (g for g in gangs if lacks_room(g.wait)))
         yield from _gpus(resources)
         yield _namespaces(resources, self._ledger)
         yield from _sizes(resources)
         yield from _nodes(summary, self._ledger)
         yield from _marks(self._ledger)
-        yield from _waits(self._ledger, self._clock())
+        yield from _waits(self._ledger, len(gangs), self._clock())
         yield from _domains(summary)
 
 
@@ -129,13 +131,13 @@ def _sizes(resources: list[Supply]) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge(
         "unplaceable_pods",
-        "Waiting pods beyond the free sets of their size.",
+        "Waiting pods beyond the free sets on the nodes they allow, or in a gang with no room.",
         labels,
         ((values, each.unplaceable) for values, each in sizes),
     )
     yield _gauge(
         "unplaceable_gpus",
-        "GPUs asked for by the unplaceable pods that one more node of the fleet's kind could take.",
+        "GPUs asked for by the unplaceable pods that more nodes of the fleet's kind could take.",
         ["resource"],
         ((values[:1], each.size * each.unplaceable * each.offered) for values, each in sizes),
     )
@@ -174,13 +176,13 @@ def _marks(ledger: Ledger) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _waits(ledger: Ledger, now: float) -> Iterator[GaugeMetricFamily]:
+def _waits(ledger: Ledger, gangs: int, now: float) -> Iterator[GaugeMetricFamily]:
     oldest = min([pod.created for pod in ledger.pending.values()], default=now)
     yield _single(
         "longest_wait_seconds", "The age of the oldest waiting pod.", max(0, now - oldest)
     )
     yield _single("gangs", "Gangs with an unfinished member.", len(ledger.gangs))
-    yield _single("waiting_gangs", "Gangs with a waiting member.", len(waiting_gangs(ledger)))
+    yield _single("waiting_gangs", "Gangs with a waiting member.", gangs)
 
 
 def _domains(summary: Summary) -> Iterator[GaugeMetricFamily]:

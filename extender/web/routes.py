@@ -13,11 +13,14 @@ import fastapi
 import orjson
 from fastapi import APIRouter, Request, Response
 
-from extender.core.ledger import Ledger
-from extender.core.status import fleet as fleet_status
+from extender.core.explanation.pods import Explanation, explain_pod
+from extender.core.policies.handle import Handle
+from extender.core.status.fleet import FleetStatus, Query, fleet_status
 from extender.core.status.nodes import node_status
+from extender.core.status.observer import Observer
 from extender.core.status.summary import Summary, shape_of
-from extender.core.status.supply import supplies
+from extender.core.status.waits import Reasons
+from extender.core.steps import Steps
 from extender.runtime.loops import Clock
 from extender.web.fleet_map import drawing, fleet_map
 from extender.web.search import Matches
@@ -58,26 +61,23 @@ class Stale:
 class _Viewer:
     """Answers the page's questions, a step to each turn of the event loop."""
 
-    def __init__(self, ledger: Ledger, clock: Clock) -> None:
-        self._ledger, self._clock = ledger, clock
-        self._summary = Summary()
+    def __init__(self, extender: Callable[[], Handle], clock: Clock) -> None:
+        self._extender, self._clock = extender, clock
+        self._ledger = extender().ledger
+        self._observer = Observer(self._ledger, extender().options)
+        self._summary = self._observer.summary
         self._map = b""
         self._drawn_at: int | None = None  # The revision that the map shows.
         self._turn = asyncio.Lock()
 
-    async def fleet_status(self, query: fleet_status.Query) -> fleet_status.FleetStatus:
-        ledger, now = self._ledger, self._clock()
-        summary = await self._count()
-        return fleet_status.FleetStatus(
-            fleet_status.node_counts(summary, ledger),
-            await self._step(lambda: supplies(summary, ledger)),
-            await self._step(lambda: fleet_status.list_waiting(summary, ledger, query, now)),
-            await self._step(lambda: fleet_status.list_holds(ledger, query, now)),
-            await self._step(lambda: fleet_status.list_restrictions(ledger, query, now)),
-            await self._step(lambda: fleet_status.list_gangs(summary, ledger, query, now)),
-            await self._step(lambda: fleet_status.list_domains(summary, query)),
-            await self._step(lambda: fleet_status.list_gated(summary, ledger, query, now)),
-        )
+    async def fleet_status(self, query: Query) -> FleetStatus:
+        return await self._follow(fleet_status(await self._reasons(), query))
+
+    async def explain(self, name: str) -> Explanation | None:
+        reasons, (namespace, _, name) = await self._reasons(), name.partition("/")
+        pods = self._ledger.pods.values()
+        pod = next((p for p in pods if p.name == name and p.namespace == namespace), None)
+        return await self._follow(explain_pod(reasons, pod)) if pod else None
 
     async def map(self) -> bytes:
         await self._count()
@@ -89,6 +89,22 @@ class _Viewer:
             await self._step(partial(found.add_managed, node_infos[start : start + _NODES_A_TURN]))
         await self._step(lambda: found.add_unmanaged(self._ledger.unmanaged))
         return found
+
+    async def _reasons(self) -> Reasons:
+        await self._count()
+        # The ledger remembers the domains for all who plan on it, so they must share one fabric.
+        self._observer.fabric = self._extender().fabric
+        return Reasons(self._observer, self._clock())
+
+    async def _follow(self, steps: Steps[T]) -> T:
+        while True:
+            async with self._turn:
+                await asyncio.sleep(0)
+                try:
+                    next(steps)
+                except StopIteration as stop:
+                    answer: T = stop.value
+                    return answer
 
     async def _step(self, work: Callable[[], T]) -> T:
         # Without the lock, the steps of all watchers would run in the same turn.
@@ -111,11 +127,13 @@ class _Viewer:
 
 
 def page_routes(
-    ledger: Ledger, clock: Clock, staleness: Callable[[], Stale | None] = lambda: None
+    extender: Callable[[], Handle],
+    clock: Clock,
+    staleness: Callable[[], Stale | None] = lambda: None,
 ) -> APIRouter:
     """Every URL in the page is relative, so it also works behind a proxy that adds a prefix."""
     router = APIRouter(include_in_schema=False)
-    viewer = _Viewer(ledger, clock)
+    viewer, ledger = _Viewer(extender, clock), extender().ledger
 
     for file in (files("extender.web") / "static").iterdir():
         if media := _MEDIA.get(PurePath(file.name).suffix):
@@ -124,7 +142,7 @@ def page_routes(
 
     @router.get("/api/fleet")
     async def fleet(request: Request, q: Search = "", limit: Limit = 20) -> Response:
-        query = fleet_status.Query(limit, text=q.strip().lower())
+        query = Query(limit, text=q.strip().lower())
         stale, status = staleness(), await viewer.fleet_status(query)
         parts = {field.name: getattr(status, field.name) for field in fields(status)}
         return _reply(request, _json({**parts, "stale": stale or staleness()}))
@@ -137,12 +155,17 @@ def page_routes(
     async def search(request: Request, q: Search = "") -> Response:
         return _reply(request, _json(await viewer.search(q.strip().lower())))
 
+    @router.get("/api/pods")
+    async def pod(request: Request, name: Search) -> Response:
+        if (told := await viewer.explain(name)) is None:
+            return _missing(f"fabricfit knows no unfinished GPU pod named {name}")
+        return _reply(request, _json(told))
+
     @router.get("/api/nodes/{name}")
     async def node(request: Request, name: str) -> Response:
         info = ledger.node_infos.get(name)
         if info is None:
-            problem = _json({"detail": f"fabricfit manages no node named {name}"})
-            return Response(problem, 404, _HEADERS, _JSON)
+            return _missing(f"fabricfit manages no node named {name}")
         detail = {"node": node_status(info, clock()), "shape": drawing(shape_of(info))}
         return _reply(request, _json(detail))
 
@@ -154,6 +177,10 @@ def _static(body: bytes, media: str) -> Callable[[Request], Awaitable[Response]]
         return _reply(request, body, media)
 
     return static
+
+
+def _missing(detail: str) -> Response:
+    return Response(_json({"detail": detail}), 404, _HEADERS, _JSON)
 
 
 def _json(value: object) -> bytes:

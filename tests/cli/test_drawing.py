@@ -11,7 +11,7 @@ from extender.cli.status_text import fleet_text, nodes_text
 from extender.core.holds import Restriction
 from extender.core.layout import Device, Layout
 from extender.core.status.fleet import Query, fleet_status
-from extender.core.status.summary import Summary
+from extender.core.steps import run
 from extender.records.boards import board_topology
 from tests.doubles.pictured import NOW, World
 
@@ -81,9 +81,9 @@ def test_text_from_the_cluster_stays_text_in_every_part(capsys):
     world.hold("a", "0123", AWKWARD, AWKWARD)
     world.member("p", 4, AWKWARD, 1, says=AWKWARD)
     ledger = world.ledger
-    show(*fleet_text(fleet_status(Summary().update(ledger), ledger, Query(9), NOW)))
+    show(*fleet_text(run(fleet_status(world.reasons(), Query(9))), {}))
     show(*nodes_text([ledger.node_infos["a"]], 1, NOW))
-    told = explain_object(world.snapshot, world.objects["p"], [], NOW)
+    told = explain_object(world.snapshot, world.objects["p"], world.reasons())
     show(*explanation_text(told, [Event(1, "Normal", AWKWARD, AWKWARD)], ledger, NOW))
     printed = capsys.readouterr().out
     assert printed.replace("\n", "").isprintable()

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import combinations
 
 import pytest
@@ -6,10 +7,11 @@ from hypothesis import strategies as st
 
 from extender.cli.explain import explain_object
 from extender.core.allocate import find_placement
+from extender.core.explanation.remedies import KUEUE_PIN_REMEDY
 from extender.core.holds import Restriction
 from extender.lab import container, h100
 from tests.doubles.holds import make_hold
-from tests.doubles.pictured import NOW, World, gang_of, scattered, withholding
+from tests.doubles.pictured import NOW, World, gang_of, pinned_to, scattered, withholding
 
 MESH = {
     "version": 1,
@@ -24,8 +26,8 @@ LEADER_OF_THREE = {
 }
 
 
-def told(world, pod="p", schedulers=()):
-    return explain_object(world.snapshot, world.objects[pod], [*schedulers], NOW)
+def told(world, pod="p", schedulers=""):
+    return explain_object(world.snapshot, world.objects[pod], world.reasons(schedulers))
 
 
 def one_node(**options):
@@ -92,7 +94,7 @@ def test_the_idle_set_that_the_summary_speaks_of_is_named_even_if_others_are_nea
         ({"gpus": 1}, "scheduler", "is running"),
         ({"gpus": 1, "annotations": gang_of("g", 3)}, "gang", "Create the 2 missing pods"),
         ({"gpus": 1, "annotations": gang_of("g", "two")}, "gang", "Correct what the message"),
-        ({"gpus": 8, "labels": LEADER_OF_THREE}, "gang", "Free 2 more sets"),
+        ({"gpus": 8, "labels": LEADER_OF_THREE}, "gang", "at most 1 pod of 8 GPUs"),
     ],
 )
 def test_a_pod_that_waits_beside_an_idle_node_learns_what_to_change(options, cause, remedy):
@@ -106,7 +108,7 @@ def test_a_pod_that_waits_beside_an_idle_node_learns_what_to_change(options, cau
 def test_a_scheduler_is_right_if_it_is_named_or_has_placed_a_pod_through_the_extender():
     world = one_node()
     world.pod("p", 1, scheduler="ours")
-    assert told(world, schedulers=["ours"]).cause == "scheduler"
+    assert told(world, schedulers="ours").cause == "scheduler"
     world.running("earlier", "a", "0", scheduler="ours")
     assert told(world).cause == "scheduler"
 
@@ -135,7 +137,7 @@ def test_a_pod_that_does_not_wait_is_explained_too(options, state, words):
     world = one_node()
     world.pod("p", **options)
     answer = told(world)
-    assert (answer.state, answer.cause) == (state, None)
+    assert (answer.state, answer.cause) == (state, "bypassed" if "refused" in words else None)
     assert words in " ".join([answer.summary, *answer.notes, *answer.remedies])
 
 
@@ -178,24 +180,60 @@ def test_advice_on_preemption_follows_the_priorities(options, advice):
     assert (told(world).cause, advice in told(world).remedies[1]) == ("full", True)
 
 
-def test_a_whole_gang_that_fits_no_domain_learns_what_the_roomiest_offers():
-    world = World()
-    for name, domain in {"a": "x", "b": "y", "c": "y"}.items():
-        world.node(name, domain=domain)
-    for number in range(3):
-        world.member(f"m{number}", 8, "g", 3)
-    answer = told(world, "m0")
-    assert answer.cause == "gang"
-    assert "needs 3 sets of 8 GPUs at once, and the roomiest domain, y, has 2" in answer.summary
+@pytest.mark.report(61)
+@pytest.mark.parametrize(
+    ("scheduler", "cause", "remedy"),
+    [
+        ("default-scheduler", "its schedulerName is default-scheduler", "schedulerName: fabricfit"),
+        ("fabricfit", "bound with no assignment", "Leave nodeName out"),
+    ],
+)
+def test_a_pod_that_bypassed_fabricfit_and_was_refused_is_not_told_just_to_try_again(
+    scheduler, cause, remedy
+):
+    world = one_node()
+    refused = {"phase": "Failed", "reason": "UnexpectedAdmissionError"}
+    world.pod("p", 4, node="a", scheduler=scheduler, status=refused, owner="ReplicaSet")
+    answer = told(world)
+    assert (answer.cause, cause in answer.summary) == ("bypassed", True)
+    assert remedy in answer.remedies[0]
+    assert "its ReplicaSet's pod template" in answer.remedies[0]
 
 
-def test_a_replacement_member_is_judged_by_its_gangs_own_domain():
-    world = World()
-    world.node("a", domain="x")
-    world.node("b", domain="y")
-    world.running("m0", "a", "01234567", annotations=gang_of("g", 2))
-    world.member("p", 8, "g", 2)
-    assert told(world).summary.endswith("its domain has 0")
+@pytest.mark.report(58)
+@pytest.mark.parametrize("notes", [{}, gang_of("g", 2)])
+def test_a_pod_that_kueue_pinned_to_a_node_with_no_set_is_not_told_to_add_a_node(notes):
+    world = one_node()
+    world.node("idle")
+    world.running("left", "a", "0")
+    world.running("right", "a", "4")
+    world.pod("mate", 4, **pinned_to("idle", notes))
+    world.pod("p", 4, **pinned_to("a", notes))
+    for answer in map(partial(told, world), ["p", "mate"] if notes else ["p"]):
+        assert answer.cause == "pinned"
+        assert "pinned it to a, which has no set for it: 6 GPUs free" in answer.summary
+        assert "end or move default/left" in answer.remedies[0]
+        assert answer.remedies[1:] == [f"{KUEUE_PIN_REMEDY}."]
+
+
+def test_a_pod_learns_of_the_free_set_that_its_own_rules_keep_it_from():
+    world = one_node()
+    world.running("whole", "a", "01234567")
+    world.node("b", taints=[{"key": "team", "effect": "NoSchedule"}])
+    world.pod("p", 2)
+    answer = told(world)
+    assert (answer.cause, answer.summary) == ("full", "it allows 1 node: no GPU is free")
+    assert (
+        "on b, which is ruled out (the pod does not tolerate the taint team)" in answer.remedies[-1]
+    )
+
+
+def test_a_hold_that_gives_way_to_a_pod_is_not_why_it_waits():
+    world = one_node()
+    world.ledger.add_hold("a", make_hold("other", "01234567", deadline=NOW + 9, priority=5))
+    world.pod("p", 8, priority=6)
+    world.pod("low", 8, priority=5)
+    assert (told(world).cause, told(world, "low").cause) == ("scheduler", "held")
 
 
 def test_a_gang_whose_nodes_are_changing_hears_what_it_waits_for():

@@ -7,15 +7,15 @@ from extender.core.selector import Selector
 from extender.core.status.fleet import Query, fleet_status
 from extender.core.status.groups import arrange
 from extender.core.status.nodes import mentions, node_status
-from extender.core.status.summary import Summary
+from extender.core.steps import run
 from extender.kube.snapshot import Scope
 from extender.records.boards import TABLES, board_topology
 from tests.doubles.holds import make_hold
-from tests.doubles.pictured import NOW, World, busy_day, gang_of, scattered, withholding
+from tests.doubles.pictured import NOW, World, busy_day, gang_of, pinned_to, scattered, withholding
 
 
 def look(world, limit=50, **query):
-    return fleet_status(Summary().update(world.ledger), world.ledger, Query(limit, **query), NOW)
+    return run(fleet_status(world.reasons(), Query(limit, **query)))
 
 
 def sizes(world, field):
@@ -49,6 +49,55 @@ def test_a_pod_with_a_set_reserved_or_kept_clear_is_not_unplaceable():
     world.ledger.reserve(world.ledger.pods["uid-binding"], "a", ("0", "1", "2", "3"), NOW)
     world.hold("a", "4567", "kept")
     assert (sizes(world, "fits")[4], sizes(world, "unplaceable")[4]) == (0, 1)
+
+
+@pytest.mark.report(58)
+def test_pods_whose_rules_keep_them_off_the_free_sets_are_unplaceable():
+    world = World()
+    world.node("split")
+    world.running("left", "split", "0")
+    world.running("right", "split", "4")
+    world.node("idle", labels={"pool": "x"})
+    world.node("tainted", taints=[{"key": "team", "effect": "NoSchedule"}])
+    world.pod("pinned", 4, **pinned_to("split"))
+    world.pod("tolerant", 8, tolerations=[{"key": "team", "operator": "Exists"}])
+    assert (sizes(world, "unplaceable"), look(world).resources[0].stranded) == (
+        {1: 0, 2: 0, 4: 1, 8: 0},
+        4,
+    )
+    world.pod("first", 8)
+    world.pod("second", 8)
+    world.ledger.forget_pod("uid-tolerant", NOW)
+    world.pod("nowhere", 1, nodeSelector={"pool": "y"})
+    assert sizes(world, "unplaceable") == {1: 1, 2: 0, 4: 1, 8: 1}
+    world.ledger.reserve(world.ledger.pods["uid-first"], "idle", (*"01234567",), NOW)
+    assert sizes(world, "unplaceable")[8] == 1
+
+
+@pytest.mark.parametrize(("members", "unplaceable", "stranded"), [(2, 0, 0), (3, 3, 24)])
+def test_every_member_of_a_gang_that_fits_no_domain_is_unplaceable(members, unplaceable, stranded):
+    world = World()
+    for name in ("x0", "x1", "y0", "y1"):
+        world.node(name, domain=name[0])
+    for number in range(members):
+        world.member(f"m{number}", 8, "g", members)
+    assert sizes(world, "unplaceable")[8] == unplaceable
+    assert look(world).resources[0].stranded == stranded
+
+
+def test_gangs_that_are_alike_but_for_their_domain_rule_do_not_share_an_answer():
+    world = World()
+    for name in "xy":
+        world.node(name, domain=name)
+    for gang, rule in {"a": "required", "b": "preferred", "c": "required"}.items():
+        for number in range(2):
+            notes = gang_of(gang, 2) | {"fabricfit.io/gang-domain": rule}
+            world.pod(f"{gang}{number}", 8, annotations=notes)
+    assert ["in one domain" in gang.reason for gang in look(world).gangs.items] == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_each_gpu_is_in_one_state_and_a_withheld_one_in_use_still_counts_as_withheld():
@@ -151,7 +200,9 @@ def test_a_search_finds_a_node_by_name_domain_or_reason(text):
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 6), st.booleans()), max_size=25))
 def test_a_census_kept_up_to_date_equals_a_fresh_one(steps):
-    world, kept = World(), Summary()
+    world = World()
+    reasons = world.reasons()
+    kept = reasons.observer.summary
     for node, action, recount in steps:
         if action < 3:
             world.node(node, domain=["x", "y", None][action], cordoned=recount and action == 1)
@@ -164,7 +215,8 @@ def test_a_census_kept_up_to_date_equals_a_fresh_one(steps):
         else:
             world.node(node, {})
         kept.update(world.ledger, most=int(recount))
-    assert fleet_status(kept.update(world.ledger), world.ledger, Query(50), NOW) == look(world)
+    kept.update(world.ledger)
+    assert run(fleet_status(reasons, Query(50))) == look(world)
 
 
 @pytest.mark.parametrize("board", TABLES)

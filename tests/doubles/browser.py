@@ -10,6 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
+from extender.core.policies.handle import Handle, Options
 from extender.lab import free_port, wait_for
 from extender.web.routes import page_routes
 
@@ -54,7 +55,8 @@ def visiting(browser, url, **options):
 @contextmanager
 def serving(ledger, clock, prefix=""):
     app, port = FastAPI(), free_port()
-    app.include_router(page_routes(ledger, clock), prefix=prefix)
+    handle = Handle(ledger, Options())
+    app.include_router(page_routes(lambda: handle, clock), prefix=prefix)
     server = uvicorn.Server(uvicorn.Config(app, port=port, log_level="warning", loop="asyncio"))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

@@ -2,7 +2,9 @@
 
 import random
 
+from extender.cli.scope import observe
 from extender.core.holds import Restriction
+from extender.core.status.waits import Reasons
 from extender.kube.snapshot import Scope, Snapshot
 from extender.lab import h100, manifests
 from extender.lab.topologies import RESOURCE
@@ -20,6 +22,9 @@ class World:
         self.ledger = self.snapshot.ledger
         self.objects = {}
 
+    def reasons(self, schedulers=""):
+        return Reasons(observe(self.ledger, schedulers), NOW)
+
     def node(self, name, topology=None, *, domain=None, cordoned=False, labels=None, **options):
         labels = (labels or {}) | ({"nvidia.com/gpu.clique": domain} if domain else {})
         topology = h100() if topology is None else topology
@@ -29,6 +34,8 @@ class World:
 
     def pod(self, name, gpus, *, age=60, says=None, status=None, terminating=False, **options):
         metadata = {"uid": f"uid-{name}", "creationTimestamp": write_time(NOW - age)}
+        if owner := options.pop("owner", None):
+            metadata["ownerReferences"] = [{"kind": owner, "uid": f"of-{name}", "controller": True}]
         if terminating:
             metadata["deletionTimestamp"] = write_time(NOW)
         pod = self.objects[name] = manifests.pod(name, gpus, metadata=metadata, **options)
@@ -54,6 +61,12 @@ class World:
 
 def gang_of(name, size):
     return {"fabricfit.io/gang": name, "fabricfit.io/gang-size": str(size)}
+
+
+def pinned_to(node, annotations=None):
+    """As Kueue's topology-aware scheduling leaves a pod."""
+    notes = {"kueue.x-k8s.io/podset-unconstrained-topology": "true", **(annotations or {})}
+    return {"annotations": notes, "nodeSelector": {"kubernetes.io/hostname": node}}
 
 
 def withholding(text):

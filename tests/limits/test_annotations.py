@@ -99,7 +99,7 @@ def draw(ledger):
     summary = Summary().update(ledger)
     fleet_map(summary)
     pictures = [node_status(info, NOW) for info in ledger.node_infos.values()]
-    orjson.dumps([pictures, supplies(summary, ledger)], option=orjson.OPT_NON_STR_KEYS)
+    orjson.dumps([pictures, supplies(summary, ledger, [])], option=orjson.OPT_NON_STR_KEYS)
 
 
 def use(**records):

@@ -84,6 +84,10 @@ def test_text_from_the_cluster_stays_text(visit):
     for part in ("cards", "waiting", "holds", "restrictions", "gangs", "domains", "detail"):
         expect(page.locator(f"#{part}")).to_contain_text(MARKUP)
     assert page.locator("b, main img, dialog img").count() == 0
+    page.keyboard.press("Escape")
+    page.locator("#waiting").get_by_role("link").click()
+    expect(page.locator(".answer")).to_contain_text(MARKUP)
+    assert page.locator("b, dialog img").count() == 0
 
 
 def test_a_large_fleet_is_a_map_and_a_page_of_nodes_with_trouble_first(visit):
@@ -120,6 +124,7 @@ def test_an_empty_fleet_and_an_unknown_node_say_so(visit):
     expect(page.get_by_role("dialog")).to_contain_text("no such node")
 
 
+@pytest.mark.report(66)
 def test_nodes_whose_few_free_gpus_are_stranded_count_as_fragmented(visit):
     world = scattered()
     world.node("full")
@@ -130,6 +135,7 @@ def test_nodes_whose_few_free_gpus_are_stranded_count_as_fragmented(visit):
     expect(page.locator(".card")).to_have_count(0)
 
 
+@pytest.mark.report(67)
 def test_a_gangs_name_finds_its_pods_and_marks_them_on_their_nodes(visit):
     world = scattered()
     world.running("worker-0", "b", "67", annotations=gang_of("Llama", 3))
@@ -146,6 +152,7 @@ def test_a_gangs_name_finds_its_pods_and_marks_them_on_their_nodes(visit):
     expect(page.locator("tr.found td:first-child")).to_have_text(["6", "7"])
 
 
+@pytest.mark.report(67)
 def test_nodes_that_are_not_drawn_can_be_found(visit):
     world = World(Scope(Selector.parse("!legacy")))
     world.node("hgx-1")
@@ -160,13 +167,59 @@ def test_nodes_that_are_not_drawn_can_be_found(visit):
     expect(page.get_by_role("dialog")).to_contain_text("run the fabricfit plugin")
 
 
+@pytest.mark.report(67)
 def test_a_withheld_chip_in_use_is_in_the_totals(visit):
     world = World()
     world.node("b", annotations=withholding("0=Xid 79"))
     world.running("p", "b", "01")
-    expect(visit(world).locator(".supply")).to_contain_text("1 withheld, still in use")
+    page = visit(world)
+    expect(page.locator(".supply")).to_contain_text("1 withheld, still in use")
+    expect(page.locator("#legend")).to_contain_text("withheld, still in use")
 
 
+@pytest.mark.report(67)
+def test_a_node_with_an_unavailable_partition_is_not_idle(visit):
+    world = World()
+    status = {"version": 1, "unavailable": {"0": "a trunk link is down"}}
+    world.node("a", domain="x", annotations={"fabricfit.io/status": status})
+    page = visit(world)
+    expect(page.locator(".card .note")).to_have_text("1 partition unavailable, 8 free")
+    expect(page.locator("#filters")).to_contain_text("Needs attention 1")
+    expect(page.locator("#filters")).to_contain_text("Idle 0")
+    expect(page.locator("#domains")).to_contain_text("0 of 1 node idle")
+
+
+@pytest.mark.report(66)
+def test_a_waiting_pod_leads_to_the_nodes_and_pods_in_its_way(visit):
+    world = scattered()
+    page = visit(world)
+    page.locator("#waiting").get_by_role("link", name="default/big").click()
+    view = page.get_by_role("dialog")
+    expect(view.locator(".remedy").first).to_contain_text("of b: end or move default/b-2")
+    view.get_by_role("link", name="default/b-2").click()
+    expect(view).to_contain_text("it has GPUs 4,5 of b")
+    world.ledger.forget_pod("uid-b-2", NOW)
+    expect(view).to_contain_text("no such pod")
+
+
+@pytest.mark.report(66)
+def test_a_gang_leads_to_its_nearest_domain_and_that_fits_a_phone(visit):
+    world = busy_day(12)
+    for number in range(4):
+        world.member(f"llama-70b-pretrain-worker-{number}-x7k2p", 8, "llama", 4)
+    page = visit(world, viewport={"width": 390, "height": 700})
+    gang = page.locator("#gangs li", has_text="default/llama")
+    expect(gang).to_contain_text("needs room for 4 pods at once in one domain")
+    gang.get_by_role("link", name="Explain").click()
+    view = page.get_by_role("dialog")
+    expect(view).to_contain_text("The gang needs 4 sets of 8 GPUs in one domain.")
+    expect(view).to_contain_text("The nearest sets, in rack-2")
+    expect(view.locator("li", has=page.get_by_role("link", name="hgx-"))).to_have_count(4)
+    assert view.evaluate("(view) => view.scrollWidth <= view.clientWidth")
+
+
+@pytest.mark.report(67)
+@pytest.mark.report(68)
 def test_the_url_holds_the_search_the_filter_and_the_view_and_the_history_does_not_grow(visit):
     page = visit(busy_day(12))
     length = page.evaluate("history.length")
@@ -183,6 +236,7 @@ def test_the_url_holds_the_search_the_filter_and_the_view_and_the_history_does_n
     expect(page.locator(".card strong")).to_have_text(["hgx-3", "hgx-5"])
 
 
+@pytest.mark.report(68)
 def test_what_is_unfolded_or_focused_stays_with_its_pod_as_the_list_changes(visit):
     world = World()
     world.node("a")
@@ -199,6 +253,7 @@ def test_what_is_unfolded_or_focused_stays_with_its_pod_as_the_list_changes(visi
     expect(page.locator("#waiting li", has_text="default/p7")).to_be_focused()
 
 
+@pytest.mark.report(68)
 def test_on_a_phone_a_nodes_view_keeps_a_pods_name_on_one_line(visit):
     world = World()
     world.node("a")

@@ -1,18 +1,23 @@
 import asyncio
 
 import httpx
+import orjson
 import pytest
 from fastapi import FastAPI
 
+from extender.cli.explain import explain_object
+from extender.core.policies.handle import Handle, Options
 from extender.web.routes import page_routes
-from tests.doubles.pictured import NOW, busy_day, scattered
+from tests.doubles.pictured import NOW, busy_day, gang_of, pinned_to, scattered
 
 PATHS = ["/", "/static/main.js", "/api/fleet", "/api/map", "/api/search?q=a", "/api/nodes/a"]
+PATHS += ["/api/pods?name=default/big"]
 
 
 def client_of(world):
     app = FastAPI()
-    app.include_router(page_routes(world.ledger, lambda: NOW))
+    handle = Handle(world.ledger, Options())
+    app.include_router(page_routes(lambda: handle, lambda: NOW))
     return httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://page")
 
 
@@ -45,6 +50,34 @@ async def test_bad_questions_are_refused_with_the_reason():
     assert (missing.status_code, greedy.status_code) == (404, 422)
     assert "no node named z" in missing.text
     assert "200" in greedy.text
+    assert (await client.get("/api/pods?name=big")).status_code == 404
+
+
+@pytest.mark.report(66)
+@pytest.mark.parametrize(
+    ("options", "cause", "words"),
+    [
+        ({"gpus": 4}, "fragmented", "none usable as a set of 4"),
+        ({"gpus": 8, "scheduler": "fabrikfit"}, "wrong_scheduler", "the scheduler fabrikfit"),
+        ({"gpus": 1, "nodeSelector": {"zone": "x"}}, "no_node_allowed", "ruled out"),
+        ({"gpus": 2, **pinned_to("a")}, "pinned", "pinned it to a"),
+        ({"gpus": 1, "annotations": {"fabricfit.io/gang": "g"}}, "gang", "fabricfit.io/gang-size"),
+        ({"gpus": 4, "annotations": gang_of("g", 1)}, "gang", "in one domain"),
+    ],
+)
+async def test_the_list_the_pods_view_and_explain_give_one_answer(options, cause, words):
+    world = scattered()
+    for name in "abc":
+        world.node(name, domain=f"rack-{name}")
+    world.pod("p", **options)
+    await world.snapshot.look_up_gangs(api=None)
+    client = client_of(world)
+    (row,) = (await client.get("/api/fleet?q=default/p")).json()["waiting"]["items"]
+    view = (await client.get("/api/pods?name=default/p")).json()
+    told = explain_object(world.snapshot, world.objects["p"], world.reasons())
+    assert view == orjson.loads(orjson.dumps(told))
+    assert (row["cause"], row["reason"]) == (cause, told.summary)
+    assert words in told.summary
 
 
 async def test_answers_give_way_to_other_work_and_survive_the_fleet_changing_meanwhile():

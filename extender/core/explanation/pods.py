@@ -1,20 +1,30 @@
 """Why one pod is where it is, what is in its way, and what would let it run."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from extender.core.explanation import findings
+from extender.core.allocate import held_against
+from extender.core.explanation import remedies
+from extender.core.explanation.gangs import gang_outlook
 from extender.core.explanation.sets import NearSet, nearest_sets
+from extender.core.fit import node_objection
 from extender.core.holds import pod_owner
 from extender.core.ledger import Ledger
+from extender.core.node import Node
 from extender.core.pod import Pod
-from extender.core.status.nodes import HoldStatus
-from extender.core.status.summary import Summary
-from extender.core.status.waits import GangStatus, Reasons
+from extender.core.refusal import Cause
+from extender.core.status.gangs import GangStatus, gang_status
+from extender.core.status.nodes import HoldStatus, withheld_words
+from extender.core.status.observer import Observer
+from extender.core.status.waits import GATE, MAKING_ROOM, PINNED, Reasons
+from extender.core.steps import Steps
 from extender.core.words import listed
 
+BYPASSED = "bypassed"
+
 _NEAREST = 3
+_STRIDE = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +38,7 @@ class Explanation:
     pod: str
     state: str  # waiting, gated, bound, terminating, finished or no_gpus.
     summary: str
-    cause: str | None = None  # Why it waits.
+    cause: str | None = None  # Why it waits, or was refused.
     resource: str | None = None
     size: int = 0
     age: int | None = None  # Seconds.
@@ -41,15 +51,8 @@ class Explanation:
     holds: list[HoldStatus] = field(default_factory=list)  # For this pod.
     gang: GangStatus | None = None
     scheduler_says: str | None = None
-
-
-@dataclass(frozen=True)
-class Circumstances:
-    """What the ledger does not know."""
-
-    objections: Mapping[str, str]  # The nodes that the pod's own rules exclude, and why.
-    schedulers: Sequence[str]  # The names known to use the extender, the one to advise first.
-    gates: Collection[str] = ()
+    needs: str | None = None  # What its whole gang does.
+    nearest_domains: list[str] = field(default_factory=list)  # For its gang.
 
 
 def explain_other(title: str, resources: Collection[str]) -> Explanation:
@@ -57,7 +60,9 @@ def explain_other(title: str, resources: Collection[str]) -> Explanation:
     return Explanation(title, "no_gpus", summary)
 
 
-def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> Explanation:
+def explain_pod(reasons: Reasons, pod: Pod, gates: Collection[str] = ()) -> Steps[Explanation]:
+    """The ledger does not keep the names of a pod's scheduling gates."""
+    observer, ledger, now = reasons.observer, reasons.observer.ledger, reasons.now
     told = Explanation(
         pod.namespaced_name,
         *_state(pod),
@@ -69,14 +74,14 @@ def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> 
         notes=[pod.advice] if pod.advice else [],
         scheduler_says=pod.unschedulable,
     )
-    reasons = Reasons(Summary().update(ledger), ledger, now)
-    if pod.gang and pod.gang.key in ledger.gangs:
-        told.gang = reasons.gang(pod.gang.key)
+    if pod.gang:
+        told.gang = gang_status(ledger, pod.gang.key)
     if told.state == "gated":
-        told.remedies = [f"Whoever set {listed([*around.gates])} must remove it."]
+        told.remedies = [f"Whoever set {listed([*gates]) or 'the gate'} must remove it."]
     elif told.state == "waiting":
-        told.holds = reasons.holds(pod)
-        _add_wait(told, ledger, pod, around, now)
+        yield from _add_wait(told, reasons, pod)
+    elif pod.finished and pod.rejected:
+        _add_refusal(told, observer, pod)
     elif pod.node and pod.size and not pod.finished:
         _add_seat(told, ledger, pod, pod.node)
     return told
@@ -84,7 +89,7 @@ def explain_pod(ledger: Ledger, pod: Pod, around: Circumstances, now: float) -> 
 
 def _state(pod: Pod) -> tuple[str, str]:
     if pod.finished and pod.rejected:
-        return "finished", f"the kubelet of {pod.node} refused to admit it; recreate it"
+        return "finished", f"the kubelet of {pod.node} refused to admit it"
     if pod.finished:
         return "finished", "it has finished, and holds no GPUs"
     if pod.terminating:
@@ -93,7 +98,7 @@ def _state(pod: Pod) -> tuple[str, str]:
     if pod.node:
         return "bound", f"it is bound to {pod.node}"
     if pod.gated:
-        return "gated", "it has a scheduling gate, so no scheduler looks at it yet"
+        return "gated", GATE
     return "waiting", "it waits for a node"
 
 
@@ -114,7 +119,7 @@ def _add_seat(told: Explanation, ledger: Ledger, pod: Pod, node: str) -> None:
     if mask and not info.layout.board.is_valid(mask):
         told.notes.append("Its GPUs are not a valid set, so they may not reach each other.")
     for device in info.layout.ids(mask & info.withheld):
-        told.notes.append(f"Its chip {device} is withheld: {info.withheld_reasons[device]}")
+        told.notes.append(f"Its chip {device} is withheld: {withheld_words(info)[device]}")
     for hold in info.holds:
         if info.layout.mask(hold.devices) & mask and hold.owner != pod_owner(pod):
             told.notes.append(f"Its GPUs go to {hold.holder} next ({hold.why}).")
@@ -122,36 +127,60 @@ def _add_seat(told: Explanation, ledger: Ledger, pod: Pod, node: str) -> None:
         told.notes.append(f"On {node}: {info.closed.text}")
 
 
-def _add_wait(
-    told: Explanation, ledger: Ledger, pod: Pod, around: Circumstances, now: float
-) -> None:
-    allowed = [each for name, each in ledger.node_infos.items() if name not in around.objections]
-    if pod.size and not pod.demand.problem:
-        told.nearest = nearest_sets(ledger, allowed, pod, _NEAREST, now)
-        told.nodes = _tallies(ledger, pod, around.objections, now)
+def _add_refusal(told: Explanation, observer: Observer, pod: Pod) -> None:
+    if pod.devices or pod.node not in observer.ledger.node_infos:
+        told.remedies = ["Recreate it. `kubectl describe pod` has the kubelet's reason."]
+        return
+    how = f"its schedulerName is {pod.scheduler}"
+    how = "it was bound with no assignment" if observer.is_ours(pod) else how
+    told.cause, told.remedies = BYPASSED, remedies.for_bypass(observer, pod)
+    told.summary += f", since it did not pass through fabricfit: {how}"
+
+
+def _add_wait(told: Explanation, reasons: Reasons, pod: Pod) -> Steps[None]:
+    ledger, now = reasons.observer.ledger, reasons.now
+    cause, told.summary = yield from reasons.why(pod)
+    told.cause, told.holds = cause, reasons.holds(pod)
     if pod.nominated:
         told.notes.append(f"The scheduler has nominated {pod.nominated} for it.")
-    told.cause, told.summary, told.remedies = (
-        findings.own_fault(pod, around.schedulers)
-        or findings.room_coming(told.holds)
-        or findings.gang_not_ready(told.gang)
-        or findings.no_room(ledger, pod, allowed, told.nearest)
-        or findings.no_room_for_gang(ledger, pod, allowed, told.gang, now)
-        or findings.up_to_the_scheduler(pod, told.nearest)
-    )
+    if pod.size and not pod.demand.problem:
+        told.nodes = yield from _tallies(ledger, pod, now)
+    if pod.gang and cause in (Cause.GANG.value, MAKING_ROOM):
+        outlook = yield from gang_outlook(reasons, pod.gang.key)
+        told.needs, told.nearest_domains = outlook.needs, outlook.domains
+        told.nearest, told.remedies = outlook.nearest, outlook.remedies
+        return
+    if pod.gang and cause == PINNED:
+        pod = reasons.pinned_member(pod) or pod
+    if pod.size and not pod.demand.problem:
+        allowed = ledger.node_labels.eligible(pod.constraints.node_rules)
+        told.nearest = yield from nearest_sets(ledger, allowed, pod, _NEAREST, now)
+    if cause == MAKING_ROOM:
+        told.remedies = remedies.for_held(
+            [p for h in told.holds[:1] for p in h.staying + h.leaving]
+        )
+    else:
+        told.remedies = remedies.for_cause(reasons.observer, pod, cause, told.nearest)
 
 
-def _tallies(ledger: Ledger, pod: Pod, objections: Mapping[str, str], now: float) -> list[Tally]:
-    reasons = Counter(
-        objections.get(name) or _verdict(ledger, pod, name, now) for name in ledger.nodes
-    )
-    return [Tally(nodes, reason) for reason, nodes in reasons.most_common()]
+def _tallies(ledger: Ledger, pod: Pod, now: float) -> Steps[list[Tally]]:
+    verdicts: Counter[str] = Counter()
+    for number, node in enumerate(list(ledger.nodes.values()), 1):
+        verdicts[_verdict(ledger, pod, node, now)] += 1
+        if number % _STRIDE == 0:
+            yield
+    ranked = sorted(verdicts.items(), key=lambda each: (-each[1], each[0]))
+    return [Tally(nodes, reason) for reason, nodes in ranked]
 
 
-def _verdict(ledger: Ledger, pod: Pod, node: str, now: float) -> str:
-    info = ledger.node_infos.get(node)
+def _verdict(ledger: Ledger, pod: Pod, node: Node, now: float) -> str:
+    if objection := node_objection(ledger, pod, node):
+        return objection
+    info = ledger.node_infos.get(node.name)
     if info is None:
         return "not managed by fabricfit; the scheduler only counts GPUs there"
-    if findings.room_for(ledger, info, pod, now):
-        return "a set is free"
+    if not info.closed and info.layout.resource == pod.demand.resource:
+        busy = info.used | info.withheld | held_against(ledger, info, pod, now)
+        if info.host.board.fits(busy, pod.size):
+            return "a set is free"
     return info.refusal(pod.demand.resource, pod.size).text

@@ -1,8 +1,7 @@
 """The sets that are closest to serving a pod, and what stands in the way of each."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from extender.core.allocate import held_against
@@ -10,10 +9,13 @@ from extender.core.board import Mesh
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
+from extender.core.room.candidates import room_for
 from extender.core.status.nodes import HoldStatus, PodOnNode, hold_status, pods_on
+from extender.core.steps import Steps
 
 # A pod ends by itself, while a chip or a node comes back only when somebody acts.
 _LEAVING_POD, _POD, _HOLD, _OPERATOR = 1, 10, 12, 15
+_STRIDE = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,22 +39,37 @@ class _Cost(NamedTuple):
 
 
 def nearest_sets(
-    ledger: Ledger, node_infos: Iterable[NodeInfo], pod: Pod, count: int, now: float
-) -> list[NearSet]:
+    ledger: Ledger, nodes: Iterable[str], pod: Pod, count: int, now: float
+) -> Steps[list[NearSet]]:
     """The best set of each of the nearest nodes, and the best that no pod uses if there is one."""
-    by_name = {a.node.name: a for a in node_infos if a.layout.resource == pod.demand.resource}
-    against = {name: held_against(ledger, info, pod, now) for name, info in by_name.items()}
-    ranked = sorted(
-        (_cost(info, against[name], mask), name, mask)
-        for name, info in by_name.items()
-        for mask in _candidates(info, against[name], pod)
-    )
-    best: dict[str, int] = {}
-    for _, name, mask in ranked:
-        best.setdefault(name, mask)
-    idle = [(name, mask) for cost, name, mask in ranked if not cost.in_use]
-    chosen = dict.fromkeys([*islice(best.items(), count), *idle[:1]])
-    return [_near_set(by_name[name], against[name], mask, now) for name, mask in chosen]
+    best: list[tuple[_Cost, str, int, int, NodeInfo]] = []
+    idle: list[tuple[_Cost, str, int, int, NodeInfo]] = []
+    for number, name in enumerate(list(nodes), 1):
+        info = ledger.node_infos.get(name)
+        if info and info.layout.resource == pod.demand.resource:
+            against = held_against(ledger, info, pod, now)
+            masks = set(_candidates(info, against, pod))
+            here = sorted((_cost(info, against, m), name, m, against, info) for m in masks)
+            best = sorted([*best, *here[:1]])[:count]
+            idle = sorted([*idle, *(each for each in here if not each[0].in_use)])[:1]
+        if number % _STRIDE == 0:
+            yield
+    chosen = dict.fromkeys([*best, *idle])
+    return [near_set(info, against, mask, now) for _, _, mask, against, info in chosen]
+
+
+def out_of_service(info: NodeInfo, against: int, pod: Pod, now: float) -> NearSet | None:
+    """What besides running pods costs a node some of its sets of this pod's size."""
+    closed = info.closed.text if info.closed else None
+    closed = closed or pod.constraints.node_rules.untolerated(info.node.all_taints)
+    table, offered, barred = info.layout.board, info.host.board, info.withheld | against
+    whole = room_for(table, 0, pod.size)
+    if not whole or (not closed and room_for(offered, barred, pod.size) == whole):
+        return None
+    near = near_set(info, against, table.everything, now)
+    lost = (mask for mask in sorted(table.partitions) if mask.bit_count() == pod.size)
+    unavailable = next(filter(None, (_why_unavailable(info, mask) for mask in lost)), None)
+    return replace(near, pods=[], unavailable=unavailable, closed=closed)
 
 
 def _candidates(info: NodeInfo, against: int, pod: Pod) -> Iterator[int]:
@@ -91,7 +108,7 @@ def _busy_cost(info: NodeInfo, against: int, mask: int) -> _Cost:
     return _Cost(effort, (mask & info.used).bit_count())
 
 
-def _near_set(info: NodeInfo, against: int, mask: int, now: float) -> NearSet:
+def near_set(info: NodeInfo, against: int, mask: int, now: float) -> NearSet:
     layout, devices = info.layout, info.layout.ids(mask)
     against &= mask
     return NearSet(

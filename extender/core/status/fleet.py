@@ -11,8 +11,10 @@ from heapq import nsmallest
 from operator import attrgetter
 from typing import Generic, TypeVar
 
+from extender.core.holds import gang_owner
 from extender.core.ledger import Ledger
 from extender.core.pod import Pod
+from extender.core.status.gangs import GangStatus, gang_status, waiting_gangs
 from extender.core.status.nodes import (
     HoldStatus,
     RestrictionStatus,
@@ -22,7 +24,8 @@ from extender.core.status.nodes import (
 )
 from extender.core.status.summary import Closure, DomainStatus, Summary
 from extender.core.status.supply import Supply, supplies
-from extender.core.status.waits import GangStatus, Reasons, WaitingPod, waiting_gangs
+from extender.core.status.waits import Reasons, WaitingPod
+from extender.core.steps import Steps
 
 T = TypeVar("T")
 Source = TypeVar("Source")
@@ -63,17 +66,22 @@ class FleetStatus:
     gated: Listing[WaitingPod]
 
 
-def fleet_status(summary: Summary, ledger: Ledger, query: Query, now: float) -> FleetStatus:
-    return FleetStatus(
-        node_counts(summary, ledger),
-        supplies(summary, ledger),
-        list_waiting(summary, ledger, query, now),
-        list_holds(ledger, query, now),
-        list_restrictions(ledger, query, now),
-        list_gangs(summary, ledger, query, now),
-        list_domains(summary, query),
-        list_gated(summary, ledger, query, now),
-    )
+def fleet_status(reasons: Reasons, query: Query) -> Steps[FleetStatus]:
+    """Bring the observer's summary up to date first."""
+    ledger, summary, now = reasons.observer.ledger, reasons.observer.summary, reasons.now
+    without_room = yield from reasons.gangs.without_room()
+    yield
+    counts, resources = node_counts(summary, ledger), supplies(summary, ledger, without_room)
+    yield
+    waiting = yield from _list_pods(list(ledger.pending.values()), query, reasons)
+    holds, restrictions = _list_holds(ledger, query, now), _list_restrictions(ledger, query, now)
+    yield
+    gangs = yield from _list_gangs(reasons, query)
+    domains = _list_domains(summary, query)
+    yield
+    behind_gates = [pod for pod in ledger.pods.values() if pod.gated and pod.size]
+    gated = yield from _list_pods(behind_gates, query, reasons)
+    return FleetStatus(counts, resources, waiting, holds, restrictions, gangs, domains, gated)
 
 
 def node_counts(summary: Summary, ledger: Ledger) -> NodeCounts:
@@ -81,30 +89,20 @@ def node_counts(summary: Summary, ledger: Ledger) -> NodeCounts:
     return NodeCounts(len(summary.shapes) - summary.closed.total(), closed, len(ledger.unmanaged))
 
 
-def list_waiting(summary: Summary, ledger: Ledger, query: Query, now: float) -> Listing[WaitingPod]:
-    return _list_pods(list(ledger.pending.values()), query, Reasons(summary, ledger, now).of)
-
-
-def list_gated(summary: Summary, ledger: Ledger, query: Query, now: float) -> Listing[WaitingPod]:
-    reasons = Reasons(summary, ledger, now)
-    gated = [pod for pod in ledger.pods.values() if pod.gated and pod.size]
-    why = "it has a scheduling gate, so no scheduler looks at it yet"
-    return _list_pods(gated, query, lambda pod: replace(reasons.of(pod), cause="gated", reason=why))
-
-
-def _list_pods(
-    pods: list[Pod], query: Query, describe: Callable[[Pod], WaitingPod]
-) -> Listing[WaitingPod]:
+def _list_pods(pods: list[Pod], query: Query, reasons: Reasons) -> Steps[Listing[WaitingPod]]:
     """The longest wait first."""
     if query.namespace:
         pods = [pod for pod in pods if pod.namespace == query.namespace]
     if query.text:
         pods = [pod for pod in pods if query.text in pod_words(pod)]
-    oldest = nsmallest(query.limit, pods, key=attrgetter("created"))
-    return Listing(len(pods), list(map(describe, oldest)))
+    items = []
+    for pod in nsmallest(query.limit, pods, key=attrgetter("created")):
+        yield
+        items.append((yield from reasons.describe(pod)))
+    return Listing(len(pods), items)
 
 
-def list_holds(ledger: Ledger, query: Query, now: float) -> Listing[HoldStatus]:
+def _list_holds(ledger: Ledger, query: Query, now: float) -> Listing[HoldStatus]:
     holds = [
         (info, hold)
         for info, hold in ledger.holds()
@@ -113,7 +111,7 @@ def list_holds(ledger: Ledger, query: Query, now: float) -> Listing[HoldStatus]:
     return _listing(holds, query, lambda found: hold_status(*found, now))
 
 
-def list_restrictions(ledger: Ledger, query: Query, now: float) -> Listing[RestrictionStatus]:
+def _list_restrictions(ledger: Ledger, query: Query, now: float) -> Listing[RestrictionStatus]:
     restrictions = [
         (ledger.node_infos[name], restriction)
         for name in sorted(ledger.held_or_restricted)
@@ -123,9 +121,10 @@ def list_restrictions(ledger: Ledger, query: Query, now: float) -> Listing[Restr
     return _listing(restrictions, query, lambda found: restriction_status(*found, now))
 
 
-def list_gangs(summary: Summary, ledger: Ledger, query: Query, now: float) -> Listing[GangStatus]:
+def _list_gangs(reasons: Reasons, query: Query) -> Steps[Listing[GangStatus]]:
     """Those with a waiting member first."""
-    waiting = waiting_gangs(ledger)
+    ledger = reasons.observer.ledger
+    waiting = {group.key.name for group in waiting_gangs(ledger)}
     keys = [*sorted(waiting), *sorted(ledger.gangs.keys() - waiting)]
     if query.namespace:
         keys = [
@@ -135,10 +134,19 @@ def list_gangs(summary: Summary, ledger: Ledger, query: Query, now: float) -> Li
         ]
     if query.text:
         keys = list(filter(query.finds, keys))
-    return _listing(keys, query, Reasons(summary, ledger, now).gang)
+    items = []
+    for key in keys[: query.limit]:
+        yield
+        gang, group = gang_status(ledger, key), ledger.groups.get(gang_owner(key))
+        if gang and group and group.waiting:
+            pod = min(group.waiting.values(), key=attrgetter("name"))
+            _, reason = yield from reasons.why(pod)
+            gang = replace(gang, waiting_pod=pod.namespaced_name, reason=reason)
+        items += [gang] if gang else []
+    return Listing(len(keys), items)
 
 
-def list_domains(summary: Summary, query: Query) -> Listing[DomainStatus]:
+def _list_domains(summary: Summary, query: Query) -> Listing[DomainStatus]:
     """The one with the most idle nodes first, since it bounds the next gang."""
     found = [domain for domain in summary.domains.values() if query.finds(domain.name)]
     found.sort(key=lambda domain: (-domain.idle_nodes, -domain.free, domain.name))

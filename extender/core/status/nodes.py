@@ -56,6 +56,8 @@ class DeviceStatus:
     pod: str | None
     withheld: str | None
     held_for: str | None
+    withheld_by: str | None  # These two are known if `fabricfit withhold` did it.
+    withheld_since: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +89,7 @@ def node_status(info: NodeInfo, now: float) -> NodeStatus:
             owner.get(device.id),
             info.withheld_reasons.get(device.id),
             holder.get(device.id),
+            *node.withholders.get(device.id, (None, None)),
         )
         for position, device in enumerate(info.layout.devices)
     ]
@@ -104,6 +107,14 @@ def node_status(info: NodeInfo, now: float) -> NodeStatus:
         holds=[hold_status(info, hold, now) for hold in info.holds],
         restrictions=[restriction_status(info, each, now) for each in info.restrictions],
     )
+
+
+def withheld_words(info: NodeInfo) -> dict[str, str]:
+    """Each withheld chip's reason, with who withheld it and when if that is known."""
+    words = dict(info.withheld_reasons)
+    for device, (user, since) in info.node.withholders.items():
+        words[device] += f" (by {user}, since {since})" if user else f" (since {since})"
+    return words
 
 
 def closed_reason(info: NodeInfo) -> str | None:

@@ -1,7 +1,7 @@
 """Counts the fleet. Nodes in the same state share one Shape, and with it every answer."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -48,6 +48,7 @@ class Shape:
     withheld: int
     held: int
     closure: Closure | None
+    unavailable: int  # How many partitions the fabric does not offer.
     masks: dict[DeviceState, int]
     fits: dict[int, int]  # Size to how many more pods of it.
     free: int
@@ -62,7 +63,9 @@ class Shape:
         """How much the node needs an operator's eye; 0 for not at all."""
         if self.closure in (Closure.BAD_RECORD, Closure.BLOCKED, Closure.NOT_READY):
             return 3
-        return 2 if self.withheld else 1 if self.held or self.closure is Closure.CORDONED else 0
+        if self.withheld or self.unavailable:
+            return 2
+        return 1 if self.held or self.closure is Closure.CORDONED else 0
 
     def state_of(self, position: int) -> DeviceState:
         return next(state for state, mask in self.masks.items() if mask >> position & 1)
@@ -77,6 +80,7 @@ def _shape(
     withheld: int,
     held: int,
     closure: Closure | None,
+    unavailable: int,
 ) -> Shape:
     busy = used | withheld | held
     idle = table.everything & ~busy
@@ -89,7 +93,9 @@ def _shape(
     }
     fits = dict.fromkeys(table.sizes, 0) | ({} if closure else offered.capacities(busy))
     free = masks[DeviceState.FREE].bit_count()
-    return Shape(resource, table, offered, used, withheld, held, closure, masks, fits, free)
+    return Shape(
+        resource, table, offered, used, withheld, held, closure, unavailable, masks, fits, free
+    )
 
 
 def _closure(closed: Refusal | None, cordoned: bool, taints: Sequence[Taint]) -> Closure | None:
@@ -106,14 +112,16 @@ def shape_of(info: NodeInfo) -> Shape:
     layout, node = info.layout, info.node
     closure = _closure(info.closed, node.cordoned, node.taints)
     masks = info.used, info.withheld, info.on_hold
-    return _shape(layout.resource, layout.board, info.host.board, *masks, closure)
+    return _shape(
+        layout.resource, layout.board, info.host.board, *masks, closure, len(node.unavailable)
+    )
 
 
 @dataclass(slots=True)
 class DomainStatus:
     name: str
     nodes: int = 0
-    idle_nodes: int = 0  # Open, with every GPU free.
+    idle_nodes: int = 0  # Open, with every GPU free and every partition available.
     gpus: int = 0
     free: int = 0
 
@@ -147,6 +155,9 @@ class Summary:
             self._count(self.shapes[name], known[name].node.domain, 1)
         return self
 
+    def shapes_of(self, nodes: Iterable[str]) -> Counter[Shape]:
+        return Counter(filter(None, map(self.shapes.get, nodes)))
+
     def _count(self, shape: Shape, domain: str | None, change: int) -> None:
         if shape.closure:
             self.closed[shape.closure] += change
@@ -160,7 +171,7 @@ class Summary:
         if domain and (width := shape.table.width):
             sums = self.domains[domain] = self.domains.get(domain) or DomainStatus(domain)
             sums.nodes += change
-            sums.idle_nodes += change * (shape.free == width)
+            sums.idle_nodes += change * (shape.free == width and not shape.unavailable)
             sums.gpus += change * width
             sums.free += change * shape.free
             if not sums.nodes:

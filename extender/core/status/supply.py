@@ -1,13 +1,15 @@
 """Sets the fleet's free GPUs against the pods that wait for them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from extender.core.ledger import Ledger
+from extender.core.pending import PendingGroup
 from extender.core.refusal import Cause
 from extender.core.status.summary import DeviceState, Shape, Summary
+from extender.core.status.unmet import Kind, Unmet, unmet_demand
 from extender.core.words import counted, gpus
 
 
@@ -16,7 +18,7 @@ class SizeSupply:
     size: int
     fits: int  # How many more pods of this size fit, were all of this size.
     waiting: int
-    unplaceable: int  # The waiting pods beyond those that fit or have a clear set kept.
+    unplaceable: int  # The waiting pods for which no set that they can use is free or kept clear.
     offered: bool  # Whether any node has sets of this size at all.
 
 
@@ -36,34 +38,25 @@ class Shortage(NamedTuple):
     text: str
 
 
-def supplies(summary: Summary, ledger: Ledger) -> list[Supply]:
-    """One for each resource that a node has or a pod waits for, the most plentiful first."""
+def supplies(summary: Summary, ledger: Ledger, gangs: Iterable[PendingGroup]) -> list[Supply]:
+    """One for each resource that a node has or a pod waits for, the most plentiful first.
+
+    `gangs` are those for which there is no room.
+    """
     waiting = {name: fleet.waiting for name, fleet in ledger.fleets.items() if fleet.waiting}
-    promised = _promised(ledger)
+    unmet = unmet_demand(summary, ledger, gangs)
     found = [
-        _supply(name, summary.by_resource.get(name, {}), waiting.get(name, Counter()), promised)
+        _supply(name, summary.by_resource.get(name, {}), waiting.get(name, Counter()), unmet)
         for name in summary.by_resource.keys() | waiting.keys()
     ]
     return sorted(found, key=lambda supply: (-supply.total, supply.resource))
-
-
-def _promised(ledger: Ledger) -> Counter[tuple[str, int]]:
-    """The sets that waiting pods are about to get, by resource and size. They are not free."""
-    binding = (ledger.pending[uid] for uid in ledger.pending.keys() & ledger.allocations.keys())
-    promised = Counter((pod.demand.resource, pod.size) for pod in binding)
-    for name in ledger.held_or_restricted:
-        info = ledger.node_infos[name]
-        for hold in info.holds:
-            if not info.used or not info.layout.mask(hold.devices) & info.used:
-                promised[info.layout.resource, len(hold.devices)] += 1
-    return promised
 
 
 def _supply(
     resource: str,
     shapes: Mapping[Shape, int],
     waiting: Counter[int],
-    promised: Counter[tuple[str, int]],
+    unmet: Mapping[Kind, Unmet],
 ) -> Supply:
     states = dict.fromkeys(DeviceState, 0)
     fits: dict[int, int] = {}
@@ -75,15 +68,12 @@ def _supply(
                 states[state] += nodes * mask.bit_count()
         for size, count in shape.fits.items():
             fits[size] = fits.get(size, 0) + nodes * count
-    sizes = []
+    sizes, wanted = [], 0
     for size in sorted(fits.keys() | waiting.keys()):
-        room = fits.get(size, 0)
-        unplaceable = max(0, waiting[size] - room - promised[resource, size])
-        sizes.append(SizeSupply(size, room, waiting[size], unplaceable, size in fits))
+        unplaceable, stranding = unmet.get((resource, size), (0, 0))
+        sizes.append(SizeSupply(size, fits.get(size, 0), waiting[size], unplaceable, size in fits))
+        wanted += size * stranding if size in fits else 0
     free = states[DeviceState.FREE]
-    wanted = sum(
-        each.size * each.unplaceable for each in sizes if each.offered and each.size <= free
-    )
     total = sum(states.values())
     return Supply(resource, sum(shapes.values()), total, states, withheld, min(free, wanted), sizes)
 

@@ -7,11 +7,11 @@ never calls the extender.
 import asyncio
 from functools import cache
 
+from extender.core.explanation.remedies import KUEUE_PIN_REMEDY
 from extender.core.node import NO_TOPOLOGY
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
-from extender.records.gangs import KUEUE_PIN_REMEDY
 from extender.runtime.errors import clipped
 from extender.scheduler.context import Context
 

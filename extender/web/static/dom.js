@@ -59,6 +59,8 @@ export function link(target, kind, ...children) {
 
 export const nodeLink = (name) => link({ node: name }, "a", name);
 
+export const podLink = (name, words = name) => link({ pod: name }, "a", words);
+
 export const number = (value) => value.toLocaleString("en");
 
 export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;

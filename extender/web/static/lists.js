@@ -1,6 +1,6 @@
 // Waiting and gated pods, holds, restrictions, gangs and domains.
 
-import { byId, counted, duration, element, fill, keyed, link, nodeLink, number } from "./dom.js";
+import { byId, counted, duration, element, fill, keyed, link, nodeLink, number, podLink } from "./dom.js";
 
 export const LONGEST_LIST = 200;
 
@@ -38,14 +38,14 @@ function more(shown) {
   return element("p.more.quiet", "Search to see the others.");
 }
 
-function entry(key, name, aside, ...lines) {
+export function entry(key, name, aside, ...lines) {
   const top = element("div.top", element("strong", name), element("span.quiet", aside));
   const made = keyed(key, element("li", top, lines));
   made.tabIndex = -1; // "Show more" hands the focus to the first new entry.
   return made;
 }
 
-const tag = (word) => element("span.tag", word.replaceAll("_", " "));
+export const tag = (word) => element("span.tag", word.replaceAll("_", " "));
 
 const searchLink = (text) => link({ q: text }, "a", text);
 
@@ -59,7 +59,7 @@ function waitingPod(pod) {
   const more = pod.scheduler_says && !pod.reason.includes(pod.scheduler_says);
   return entry(
     pod.pod,
-    pod.pod,
+    podLink(pod.pod),
     aside,
     element("p", tag(pod.cause), pod.reason),
     more && element("details.quiet", element("summary", "The scheduler says"), pod.scheduler_says),
@@ -89,7 +89,8 @@ function gang(each) {
   const where = each.domains.length ? ` in ${each.domains.join(", ")}` : "";
   const held = each.held_sets ? `, ${counted(each.held_sets, "set")} held` : "";
   const line = `${each.bound} bound, ${each.waiting} waiting${held}${where}`;
-  return entry(each.name, searchLink(each.name), pods, element("p", tag(each.state), line));
+  const why = each.waiting_pod && element("p", `${each.reason} · `, podLink(each.waiting_pod, "Explain"));
+  return entry(each.name, searchLink(each.name), pods, element("p", tag(each.state), line), why);
 }
 
 function domain(each) {

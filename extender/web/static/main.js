@@ -6,6 +6,7 @@ import { LONGEST_LIST, showLists } from "./lists.js";
 import { nodeView } from "./node.js";
 import { showNodes } from "./nodes.js";
 import { go, onMove, place } from "./place.js";
+import { podView } from "./pod.js";
 import { showSupply } from "./supply.js";
 import { fillView, viewRoute } from "./view.js";
 
@@ -54,7 +55,8 @@ function draw(fleet, map, matches, route, detail) {
   showSupply(fleet.resources);
   showLists(fleet, Boolean(matches));
   showNodes(map, matches, fleet);
-  fillView(route, () => nodeView(detail, matches?.marks[place("node")]?.positions ?? []));
+  const found = matches?.marks[place("node")]?.positions ?? [];
+  fillView(route, () => (place("node") ? nodeView(detail, found) : podView(detail)));
   growing?.list.querySelectorAll("li")[growing.length]?.focus();
   growing = null;
 }

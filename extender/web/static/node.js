@@ -34,6 +34,10 @@ function room(node) {
   return ways.length ? `Room for ${ways.join(", or ")}.` : "No room for a new pod.";
 }
 
+function withholder({ withheld_by: user, withheld_since: since }) {
+  return `${user ? `by ${user}, ` : ""}since ${new Date(since).toLocaleString()}`;
+}
+
 function devices(node, found) {
   const stages = new Map(node.pods.map((each) => [each.pod, each.stage]));
   const heads = ["Device", "Module", "PCI address", "State", "Pod or reason"];
@@ -42,6 +46,7 @@ function devices(node, found) {
     const lines = [
       device.pod && (stage === "bound" ? device.pod : `${device.pod} (${stage})`),
       device.withheld && `withheld: ${device.withheld}`,
+      device.withheld_since && withholder(device),
       device.held_for && `held for ${device.held_for}`,
     ];
     const about = lines.filter(Boolean).map((line) => element("div", line));
