@@ -52,7 +52,8 @@ class Gangs(Mapping[str, Mapping[str, Pod]]):
             self.renamed.pop(gang.former_key or "", None)
 
     def finish(self, pod: Pod) -> None:
-        if pod.gang and pod.succeeded:
+        """A pod that exits cleanly when it is deleted has the phase Succeeded, but is not done."""
+        if pod.gang and pod.succeeded and not pod.terminating:
             self._gang_of[pod.uid] = pod.gang.key
             self._succeeded.setdefault(pod.gang.key, {})[pod.uid] = pod.owner
 

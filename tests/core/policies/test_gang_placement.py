@@ -190,6 +190,15 @@ def test_a_retry_runs_although_the_members_that_succeeded_were_deleted():
     assert list(world.planned("g")) == ["retry"]
 
 
+def test_a_member_that_exits_cleanly_when_it_is_evicted_has_not_done_its_work():
+    world, member = racks(a=2), {"annotations": gang_of("g", 2), "owner": "set"}
+    world.run("evicted", "a0", "01234567", terminating=True, **member)
+    world.change_pod("evicted", finished=True, succeeded=True)
+    world.wait("g0", 8, **member)
+    world.settle()
+    assert world.says("g") == "has 1 of its 2 pods"
+
+
 @pytest.mark.report(55)
 def test_a_running_gang_can_grow():
     world = racks(a=3)
