@@ -17,7 +17,7 @@ from collections.abc import Iterator
 import orjson
 
 from benchmarks.bulk import create_all, post_all
-from benchmarks.probed_extender import ProbedExtender
+from benchmarks.probed_extender import ProbedExtender, Reading
 from benchmarks.scale import binding
 from extender.lab import ControlPlane, Lab, h100, manifests
 from extender.lab.api import Json
@@ -51,6 +51,10 @@ class Fleet:
         self._draw.shuffle(self._to_free)
         self.extender = ProbedExtender(lab, {"room": {"starvation_after": "1s"}})
         self._link = http.client.HTTPConnection(self.extender.process.url.removeprefix("http://"))
+
+    def settle(self, **options: bool) -> Reading:
+        self._link.close()  # Or the extender would, after so long a silence.
+        return self.extender.settle(**options)
 
     def call(self, verb: str, message: Json) -> tuple[Json, float]:
         body, began = orjson.dumps(message), time.perf_counter()
@@ -115,19 +119,19 @@ def measure(fleet: Fleet, queued: int) -> dict[str, float]:
     extender = fleet.extender
     extender.read(watch_stalls=True)
     fleet.queue_up_to(queued)
-    stalls = [extender.settle(watch_stalls=True).longest_stall]
+    stalls = [fleet.settle(watch_stalls=True).longest_stall]
     for _ in range(FREED):
         fleet.free_a_board()
     for _ in fleet.filter_times():
         pass
-    stalls.append(extender.settle().longest_stall)
+    stalls.append(fleet.settle().longest_stall)
     p99 = statistics.quantiles(fleet.filter_times(), n=100)[98]
-    extender.settle()
+    fleet.settle()
     time.sleep(IDLE)
     idle = extender.read().seconds / IDLE
     for _ in range(FREED):
         fleet.free_a_board()
-    freeing = extender.settle()
+    freeing = fleet.settle()
     return {
         "longest stall, ms": 1000 * max(stalls),
         "filter's p99, ms": p99,

@@ -61,18 +61,15 @@ def selects(selector, obj):
 
 class ApiServer:
     def __init__(self, chance):
-        self.objects = {
-            "nodes": {},
-            "pods": {},
-            "leases": {},
-            "poddisruptionbudgets": {},
-            "namespaces": {},
-        }
+        kinds = "nodes pods leases poddisruptionbudgets namespaces persistentvolumes"
+        self.objects = {kind: {} for kind in kinds.split()}
         self.version = self.compacted = 1
         self.changes = []
         """Those after the version `compacted`."""
         self.followers = {}
         """Callables that are told of each change, as an ordered set."""
+        self.admission = []
+        """Each is called with a verb and a pod that a client is about to change, and may refuse."""
         self._chance, self._lists, self._tokens = chance, {}, itertools.count()
 
     @property
@@ -131,14 +128,21 @@ class ApiServer:
             case "GET", [*_, "pods" | "nodes" | "leases" as kind, name]:
                 return self.get(kind, name)
             case "PATCH", ["nodes" as kind, name] | [_, _, "pods" as kind, name, "status"]:
+                if kind == "pods":
+                    self.admit("status", name)
                 return self.patch(kind, name, body)
             case "POST", [_, _, "pods", name, "binding"]:
+                self.admit("binding", name)
                 return self._bind(name, body)
             case "POST", [_, _, "pods", name, "eviction"]:
                 return self._evict(name, body["deleteOptions"])
             case "POST", [_, _, "events"]:
                 return body
         raise NotImplementedError(f"{method} {path}")
+
+    def admit(self, verb, name):
+        for judge in self.admission:
+            judge(verb, self.get("pods", name))
 
     def _page(self, kind, params):
         """A page may be shorter than its limit, and all pages show one moment."""
@@ -173,6 +177,7 @@ class ApiServer:
 
     def _evict(self, name, options):
         _require(self.get("pods", name), options["preconditions"])
+        self.admit("dry run" if options["dryRun"] else "eviction", name)
         if not options["dryRun"]:
             self.delete_pod(name, options["preconditions"]["uid"])
         return {"kind": "Status", "status": "Success"}

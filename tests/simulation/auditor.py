@@ -17,10 +17,11 @@ from tests.plugin.virtual import clock
 from tests.simulation.apiserver import is_finished, name_of, node_of, uid_of, version_of
 from tests.simulation.boards import spell
 from tests.simulation.faults import WITHHOLD
-from tests.simulation.workload import containers_of, size_of
+from tests.simulation.rules import containers_of, size_of
 
 NOTHING = frozenset()
 _EXCUSES = {"bypass", "force", "withholding", "requests", "outages", "node-crashes", "restarts"}
+_EXCUSES.add("node-deletion")
 
 
 def record_of(obj, key):
@@ -63,7 +64,7 @@ class Auditor:
     def admitting(self, machine, obj):
         """Returns what to call with each container's devices."""
         uid, node, began = uid_of(obj), machine.name, clock()
-        version, link = version_of(self._world.api.nodes[node]), machine.plugin.link
+        version, link = version_of(self._versions[node][-1]), machine.plugin.link
         heard, last = link.heard.get(node, 0), containers_of(obj)[-1][0]
         resumed = bool(machine.given(uid))
 
@@ -112,7 +113,7 @@ class Auditor:
                         self._fail("valid", f"{uid} runs on {spell(devices)}, which is not active")
 
     def _stored(self, change):
-        if change.kind == "nodes":
+        if change.kind == "nodes" and change.new:
             self._versions[name_of(change.new)].append(change.new)
         elif change.kind == "pods" and (node := node_of(obj := change.new or change.old)):
             if change.new is None or is_finished(obj):

@@ -4,9 +4,11 @@ from functools import partial
 from random import Random
 
 from tests.plugin.virtual import clock
+from tests.simulation.apiserver import name_of, uid_of
 from tests.simulation.boards import spell
 from tests.simulation.network import Weather
 from tests.simulation.processes import later
+from tests.simulation.rules import pods_on
 
 WITHHOLD = "fabricfit.io/withhold"
 
@@ -28,6 +30,8 @@ class Saboteur:
             "restarts": self._restart,
             "fabric": self._upset_fabric,
             "withholding": self._withhold,
+            "webhooks": self._break_webhook,
+            "node-deletion": self._delete_node,
         }
         self._faults = [
             fault
@@ -164,13 +168,28 @@ class Saboteur:
             self._for_a_while(partial(fabric.untrainable.discard, number), 30)
         self._note("fabric", machine.name, upset)
 
+    def _break_webhook(self):
+        self._world.webhook.is_down = True
+        self._for_a_while(partial(setattr, self._world.webhook, "is_down", False), 90)
+        self._note("webhook down", "api")
+
+    def _delete_node(self):
+        """Its pods are collected, and its kubelet registers it again."""
+        machine, api = self._machine(), self._world.api
+        if machine.name in api.nodes:
+            api.store("nodes", machine.name, None)
+            for obj in pods_on(api, machine.name):
+                api.delete_pod(name_of(obj), uid_of(obj), force=True)
+            self._for_a_while(machine.register, 20)
+            self._note("node deleted", machine.name)
+
     def _withhold(self):
         machine, chance = self._machine(), self._chance
         chips = chance.sample(machine.devices, chance.choice([0, 1, 1, 2]))
         if chance.random() < 0.3:
             machine.set_faulty(chips)
             self._note("chip fault", machine.name, spell(chips))
-        else:
+        elif machine.name in self._world.api.nodes:
             patch = {"metadata": {"annotations": {WITHHOLD: ",".join(chips) or None}}}
             self._world.api.patch("nodes", machine.name, patch)
             self._note("withhold", machine.name, spell(chips))

@@ -10,6 +10,7 @@ from random import Random
 from extender.records.nodes import DOMAIN_LABEL
 from tests.plugin.virtual import EPOCH, clock
 from tests.simulation import rest
+from tests.simulation.admission import Budget, Webhook
 from tests.simulation.apiserver import ApiServer, name_of, node_of, uid_of
 from tests.simulation.auditor import Auditor
 from tests.simulation.boards import BOARDS
@@ -19,18 +20,21 @@ from tests.simulation.machine import Machine
 from tests.simulation.network import Weather
 from tests.simulation.pair import Pair
 from tests.simulation.processes import Loop, Process
+from tests.simulation.room_auditor import RoomAuditor
 from tests.simulation.workload import Users
 
 FEATURES = (
     *("priorities", "gangs", "bypass", "force", "withholding", "plan-ahead", "starvation"),
     *("requests", "bindings", "watches", "outages"),
     *("crashes", "freezes", "node-crashes", "restarts", "fabric"),
+    *("hostile", "budgets", "defrag", "newer", "webhooks", "node-deletion"),
 )
 """A seed switches each on or off. With all on at once, some faults would hide the others' work."""
 
 _UNEXPLAINED = 100.0  # A silent watch, then a reservation, then the scheduler's backoff.
 _EXPLAINED = 900.0  # The longest that a node rests or a chip stays on probation, and to spare.
 _DEPARTURES_AT_REST = 4
+_PATIENCE, _STUCK_TIMEOUT = 60, 40
 
 
 class World:
@@ -42,11 +46,19 @@ class World:
         self.journal, self.weather = journal, Weather()
         self.api, self.machines = ApiServer(Random(chance.random())), {}
         self.auditor = Auditor(self)
-        self.boards = chance.choices(list(BOARDS), [2, 1, 1], k=chance.choice([1, 2, 3, 4]))
-        domain = {DOMAIN_LABEL: "rack"} if chance.random() < 0.5 else {}
+        self.webhook = Webhook(self.api)
+        if "budgets" in self.features:
+            Budget(self.api)
+        self.room_auditor = RoomAuditor(self)
+        is_hostile = "hostile" in self.features
+        count = chance.choice([1, 2, 3, 4]) + 2 * is_hostile
+        self.boards = chance.choices(list(BOARDS), [2 + 2 * is_hostile, 1, 1], k=count)
+        has_racks = chance.random() < 0.5
         for number, board in enumerate(self.boards):
-            name = f"n{number}"
-            self.machines[name] = Machine(self, name, board, domain if board == "h100" else {})
+            name, labels = f"n{number}", {"pool": "aab"[number % 3]}
+            if has_racks and board == "h100":
+                labels[DOMAIN_LABEL] = f"rack{number % 2 if is_hostile else 0}"
+            self.machines[name] = Machine(self, name, board, labels)
         self.pairs = [Pair(self, name, self._settings()) for name in "ab"]
 
     def processes(self):
@@ -61,8 +73,18 @@ class World:
         return {
             "plan_ahead_from": 1 if "plan-ahead" in self.features else 400,
             "activation_deadline": 30,
-            "room": {"starvation_after": 20, "starvation_hold": 40, "starvation_share": share},
-            "gangs": {"hold_timeout": 40, "replacement_timeout": 20, "stuck_timeout": 40},
+            "room": {
+                "starvation_after": 20,
+                "starvation_hold": 40,
+                "starvation_share": share,
+                "patience": _PATIENCE,
+                "defrag": "defrag" in self.features,
+            },
+            "gangs": {
+                "hold_timeout": 40,
+                "replacement_timeout": 20,
+                "stuck_timeout": _STUCK_TIMEOUT,
+            },
         }
 
 
@@ -133,8 +155,11 @@ class History:
 async def _come_to_rest(world):
     await asyncio.sleep(1)
     limits = {
-        partial(rest.needless_waits, world, despite_notices=False): _UNEXPLAINED,
-        partial(rest.needless_waits, world, despite_notices=True): _EXPLAINED,
+        partial(rest.needless_waits, world, despite=()): _UNEXPLAINED,
+        partial(rest.needless_waits, world, despite=["lookahead"]): _UNEXPLAINED + _PATIENCE,
+        partial(rest.needless_waits, world, despite=rest.EVERY_NOTICE): _EXPLAINED,
+        partial(rest.needless_deference, world): 2 * _UNEXPLAINED,
+        partial(rest.partial_gangs, world): _UNEXPLAINED + _STUCK_TIMEOUT,
         partial(rest.unstarted, world): _EXPLAINED,
     }
     await _settle(world, "stuck", limits)

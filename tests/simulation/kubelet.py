@@ -9,7 +9,7 @@ from tests.simulation.apiserver import is_finished, is_terminating, name_of, uid
 from tests.simulation.boards import spell
 from tests.simulation.network import Link
 from tests.simulation.processes import Gone, Process, later
-from tests.simulation.workload import containers_of
+from tests.simulation.rules import containers_of
 
 _PRE_START_TIMEOUT = 30.0
 
@@ -33,7 +33,7 @@ class Kubelet:
         self.process.link = self._link = Link(self._world, self.process)
         self._pods, self._sources_ready, self._allocating = {}, False, False
         self._plugin = self._agent = None
-        self._healthy, self._recount = [], asyncio.Event()
+        self._healthy, self.recount = [], asyncio.Event()
         self.process.spawn(self._main_loop())
         self.process.spawn(self._report_count())
 
@@ -72,7 +72,7 @@ class Kubelet:
 
     def _set_healthy(self, devices):
         self._healthy = devices
-        self._recount.set()
+        self.recount.set()
         self._world.journal.step("healthy", self.process.name, spell(devices))
 
     async def _report_count(self):
@@ -82,9 +82,9 @@ class Kubelet:
                 self._world.api.patch("nodes", self._machine.name, {"status": status})
 
         while True:
-            await self._recount.wait()
+            await self.recount.wait()
             await asyncio.sleep(self._chance.uniform(0, 3))
-            self._recount.clear()
+            self.recount.clear()
             await self._link.insist("STATUS node", write)
 
     # Admission.

@@ -38,11 +38,17 @@ class Machine:
         self.cut_off = set()
         """The pods that had their devices when the fabric lost its state."""
         self.lists_finished_pods = self.chance.random() < 0.5  # As kubelets do up to 1.33.
-        obj = node(name, allocatable={RESOURCE: 0}, labels={"board": board, **labels})
-        obj["metadata"]["uid"] = name
-        world.api.store("nodes", name, obj)
+        self._labels = {"board": board, **labels}
         self.kubelet = self.plugin = None
+        self.register()
         self.revive()
+
+    def register(self):
+        obj = node(self.name, allocatable={RESOURCE: 0}, labels=self._labels)
+        obj["metadata"]["uid"] = f"{self.name}.{self.world.api.version}"
+        self.world.api.store("nodes", self.name, obj)
+        if self.kubelet:
+            self.kubelet.recount.set()
 
     def revive(self):
         """Start whichever of the kubelet and the plugin is dead."""

@@ -6,10 +6,15 @@ Each function yields what is still wrong, in words.
 from collections import defaultdict
 
 from extender.records.nodes import DOMAIN_LABEL
+from tests.simulation import rules
+from tests.simulation.admission import is_protected
 from tests.simulation.apiserver import is_finished, is_terminating, node_of, uid_of
 from tests.simulation.auditor import NOTHING, record_of, typed_chips
 from tests.simulation.boards import spell
-from tests.simulation.workload import GANG, GANG_SIZE, may_run_on, size_of
+from tests.simulation.rules import may_run_on, pods_on, priority_of, size_of
+
+EVERY_NOTICE = object()
+"""A notice is a hold, a restriction or a plugin's report that keeps a free set from use."""
 
 _MUST_END = {"holds", "restrictions", "withheld", "active", "unavailable", "held", "blocked"}
 
@@ -27,27 +32,52 @@ def unstarted(world):
                 yield f"{uid_of(obj)} is bound to {node_of(obj)} but does not start"
 
 
-def needless_waits(world, *, despite_notices):
-    """A notice is a hold, a restriction or a plugin's report that keeps a free set from use."""
-    free = {name: _free_sets(world, name, despite_notices) for name in world.machines}
+def needless_waits(world, *, despite):
+    """`despite` has the notices that are no excuse: purposes of holds, or EVERY_NOTICE."""
+    yield from _waits(world, despite, lambda obj, other: False, "")
+
+
+def needless_deference(world):
+    """Of pods and gangs that would fit once those of lower priority had gone."""
+
+    def may_go(obj, other):
+        return priority_of(other) < priority_of(obj) and not is_protected(other)
+
+    yield from _waits(world, (), may_go, " that it may preempt")
+
+
+def partial_gangs(world):
+    for gang in world.room_auditor.partial_gangs():
+        yield f"gang {gang} runs in part"
+
+
+def _waits(world, despite, may_go, note):
+    def room(obj):
+        """By node, the free sets of its size."""
+        for name, node in world.api.nodes.items():
+            staying = [each for each in pods_on(world.api, name) if not may_go(obj, each)]
+            if may_run_on(obj, node, staying):
+                yield name, _of_size(_free_sets(world, name, staying, despite), size_of(obj))
+
     gangs = defaultdict(list)
     for obj in world.api.pods.values():
-        if gang := obj["metadata"]["annotations"].get(GANG):
+        if gang := rules.gang_of(obj):
             gangs[gang].append(obj)
-        elif not node_of(obj):
-            for name, node in world.api.nodes.items():
-                if may_run_on(obj, node) and (sets := _of_size(free[name], size_of(obj))):
-                    yield f"{uid_of(obj)} waits beside {spell(sets[0])} of {name}"
-                    break
+        elif not node_of(obj) and (found := [(name, sets) for name, sets in room(obj) if sets]):
+            yield f"{uid_of(obj)} waits beside {spell(found[0][1][0])} of {found[0][0]}{note}"
     for gang, members in gangs.items():
-        whole = len(members) == int(members[0]["metadata"]["annotations"][GANG_SIZE])
-        if whole and not any(map(node_of, members)):
-            room = defaultdict(int)
-            for name, node in world.api.nodes.items():
-                domain = node["metadata"]["labels"].get(DOMAIN_LABEL)
-                room[domain] += _most_disjoint(_of_size(free[name], size_of(members[0])))
-            if max(room.values()) >= len(members):
-                yield f"gang {gang} waits although one domain has room for it"
+        first, notes = members[0], members[0]["metadata"]["annotations"]
+        whole = len(members) == int(notes[rules.GANG_SIZE])
+        alike = len(set(map(size_of, members))) == 1 and rules.GANG_SEGMENT not in notes
+        if whole and alike and not any(map(node_of, members)):
+            shares_nodes = first["metadata"]["labels"].keys().isdisjoint(["cpu", "apart"])
+            seats = defaultdict(int)
+            for name, sets in room(first):
+                domain = world.api.nodes[name]["metadata"]["labels"].get(DOMAIN_LABEL)
+                count = _most_disjoint(sets) if shares_nodes else bool(sets)
+                seats[None if rules.GANG_DOMAIN in notes else domain] += count
+            if max(seats.values(), default=0) >= len(members):
+                yield f"gang {gang} waits although there is room{note}"
 
 
 def leftovers(world):
@@ -79,17 +109,17 @@ def leftovers(world):
                 yield f"{name} still has the {key} {record}"
 
 
-def _free_sets(world, name, despite_notices):
+def _free_sets(world, name, staying, despite):
     machine, node = world.machines[name], world.api.nodes[name]
-    busy = NOTHING.union(typed_chips(node), machine.faulty_since, *machine.running.values())
-    for obj in world.api.pods.values():
-        if node_of(obj) == name and not is_finished(obj):
-            busy |= machine.given(uid_of(obj))
-    if not despite_notices:
+    going = {uid_of(obj) for obj in pods_on(world.api, name)} - set(map(uid_of, staying))
+    running = [devices for uid, devices in machine.running.items() if uid not in going]
+    given = [machine.given(uid_of(obj)) for obj in staying]
+    busy = NOTHING.union(typed_chips(node), machine.faulty_since, *running, *given)
+    if despite is not EVERY_NOTICE:
         status = record_of(node, "status")
         if record_of(node, "restrictions") or status.keys() & {"blocked", "unavailable"}:
             return []
-        holds = record_of(node, "hold").get("holds", ())
+        holds = [h for h in record_of(node, "hold").get("holds", ()) if h["why"] not in despite]
         busy = busy.union(status.get("withheld", ()), *(hold["devices"] for hold in holds))
     return [devices for devices in machine.sets if not devices & busy]
 

@@ -2,6 +2,8 @@
 
 It is less helpful than the real one in two ways, so that a missed wake-up shows. A parked pod is
 never retried on a timer, and an update of a bound pod wakes nobody, as up to Kubernetes 1.31.
+With the feature "newer" it nominates a node before a slow bind, as from 1.35, and offers the
+preempt verb the nodes that only the extender refused, with no victims, as from 1.38.
 """
 
 import asyncio
@@ -12,7 +14,15 @@ from random import Random
 from extender.kube.errors import ApiError
 from extender.lab.topologies import RESOURCE
 from tests.simulation.apiserver import is_finished, is_terminating, name_of, node_of, uid_of
-from tests.simulation.workload import may_run_on, priority_of, size_of
+from tests.simulation.rules import (
+    MISSING_CLAIM,
+    SLOW_CLAIM,
+    claim_of,
+    may_run_on,
+    priority_of,
+    selects_node,
+    size_of,
+)
 
 
 class VerbFailed(Exception):
@@ -42,6 +52,9 @@ class Scheduler:
     # The queue.
 
     def _see_node(self, old, new):
+        if new is None:
+            del self._nodes[name_of(old)]
+            return
         self._nodes[name_of(new)] = new
         self._wake_all(extenders_only=old is not None and old["status"] == new["status"])
 
@@ -117,6 +130,10 @@ class Scheduler:
 
     async def _cycle(self, pod):
         uid, passed = uid_of(pod), []
+        if claim_of(pod) == MISSING_CLAIM:  # This fails before any filter, and keeps a nomination.
+            self._parked[uid] = False
+            await self._complain(pod, "Unschedulable", "persistentvolumeclaim not found")
+            return
         if nominated := self._nominated.get(uid):
             with suppress(VerbFailed):
                 passed, _ = await self._filter(pod, [nominated])
@@ -143,15 +160,23 @@ class Scheduler:
         return [p for uid, p in self._pods.items() if (node_of(p) or assumed.get(uid)) == node]
 
     def _fits(self, pod, node, residents):
+        return not self._objections(pod, node, residents)
+
+    def _objections(self, pod, node, residents):
         nominees = [
             self._pods[uid]
             for uid, name in self._nominated.items()
             if name == node and uid != uid_of(pod)
             if priority_of(self._pods[uid]) >= priority_of(pod)
         ]
-        wanted = sum(map(size_of, [pod, *residents, *nominees]))
-        obj = self._nodes[node]
-        return may_run_on(pod, obj) and wanted <= int(obj["status"]["allocatable"][RESOURCE])
+        neighbours = [*residents, *nominees]
+        if not ((obj := self._nodes.get(node)) and selects_node(pod, obj)):
+            return {"node(s) didn't match Pod's node affinity/selector"}
+        is_short = sum(map(size_of, [pod, *neighbours])) > int(
+            obj["status"]["allocatable"][RESOURCE]
+        )
+        reasons = {f"Insufficient {RESOURCE}"} if is_short else set()
+        return reasons if may_run_on(pod, obj, neighbours) else reasons | {"Insufficient cpu"}
 
     async def _score(self, pod, names):
         """The pod's own preference, drawn at random, can outweigh the extender's scores."""
@@ -164,6 +189,10 @@ class Scheduler:
     async def _bind(self, pod, node):
         uid = uid_of(pod)
         message = {"PodNamespace": "default", "PodName": name_of(pod), "PodUID": uid, "Node": node}
+        if claim_of(pod) == SLOW_CLAIM:
+            if "newer" in self._world.features:
+                await self._write_status(pod, {"nominatedNodeName": node}, f"nominates {node}")
+            await asyncio.sleep(self._chance.uniform(0, self._chance.choice([2, 50])))
         await asyncio.sleep(self._link.lag())
         try:
             await self._call("bind", message)
@@ -179,31 +208,37 @@ class Scheduler:
         await self._complain(pod, "SchedulerError", str(error))
 
     async def _park(self, pod, refusals):
-        uid = uid_of(pod)
+        uid, others = uid_of(pod), [name for name in self._nodes if name not in refusals]
+        own = (self._objections(pod, name, self._residents(name)) for name in others)
+        reasons = set(refusals.values()).union(*own)
         with suppress(VerbFailed, ApiError):
             await self._preempt(pod, refusals)
         if self._stirred:
             asyncio.get_running_loop().call_later(min(self._tries[uid], 10), self._activate, uid)
         else:
             self._parked[uid] = bool(refusals)
-        reasons = sorted(set(refusals.values()))
-        if len(refusals) < len(self._nodes):
-            reasons.append(f"Insufficient {RESOURCE}")
-        await self._complain(pod, "Unschedulable", ", ".join(reasons))
+        await self._complain(pod, "Unschedulable", ", ".join(sorted(reasons)))
 
     async def _complain(self, pod, reason, text):
-        uid, name = uid_of(pod), name_of(pod)
+        uid = uid_of(pod)
         if not self._waits(uid):
             return
         condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": text}
         status = {"conditions": [condition], "nominatedNodeName": self._nominated.get(uid)}
         if all(self._pods[uid]["status"].get(key) == value for key, value in status.items()):
             return
-        weather, patch = self._world.weather, {"metadata": {"uid": uid}, "status": status}
-        if self._chance.random() >= weather.statuses:
-            with suppress(ApiError):
-                note = f"STATUS {name} {status['nominatedNodeName'] or ''} {text}"
-                await self._link.send(note, lambda: self._api.patch("pods", name, patch))
+        if self._chance.random() >= self._world.weather.statuses:
+            await self._write_status(pod, status, f"{status['nominatedNodeName'] or ''} {text}")
+
+    async def _write_status(self, pod, status, note):
+        name, patch = name_of(pod), {"metadata": {"uid": uid_of(pod)}, "status": status}
+
+        def write():
+            self._api.admit("status", name)
+            self._api.patch("pods", name, patch)
+
+        with suppress(ApiError):
+            await self._link.send(f"STATUS {name} {note}", write)
 
     # Preemption.
 
@@ -218,6 +253,8 @@ class Scheduler:
             for name, victims in by_node.items()
             if victims
         }
+        if "newer" in self._world.features:
+            candidates |= {name: {"Pods": None} for name in refusals}
         if not candidates:
             self._nominate(uid, None)
             return
@@ -245,4 +282,10 @@ class Scheduler:
     async def _delete(self, pod):
         name, uid = name_of(pod), uid_of(pod)
         self._world.journal.tally["victim"] += 1
-        await self._link.send(f"DELETE {name}", lambda: self._api.delete_pod(name, uid))
+
+        def delete():
+            if uid_of(self._api.get("pods", name)) == uid:
+                self._api.admit("preemption", name)
+            self._api.delete_pod(name, uid)
+
+        await self._link.send(f"DELETE {name}", delete)

@@ -5,13 +5,13 @@ import itertools
 from random import Random
 
 from extender.lab.manifests import container, pod
-from extender.lab.topologies import RESOURCE
 from extender.records.base import write_time
+from tests.core.policies.world import HOST, REQUIRED
 from tests.plugin.virtual import clock
+from tests.simulation import rules
 from tests.simulation.apiserver import is_finished, is_terminating, merged, name_of, node_of, uid_of
 from tests.simulation.processes import later
-
-GANG, GANG_SIZE = "fabricfit.io/gang", "fabricfit.io/gang-size"
+from tests.simulation.rules import containers_of, priority_of
 
 _SIZES = (1, 1, 1, 1, 2, 2, 2, 2, 3, 4, 4, 6, 8)
 _TERM = {"matchExpressions": [{"key": "board", "operator": "Exists"}]}
@@ -20,24 +20,6 @@ _PREFERENCE = {
         "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": _TERM}]
     }
 }
-
-
-def size_of(obj):
-    return int(obj["metadata"]["labels"]["gpus"])
-
-
-def priority_of(obj):
-    return obj["spec"]["priority"]
-
-
-def containers_of(obj):
-    """Names and sizes, in the order of admission."""
-    listed = [*obj["spec"].get("initContainers", ()), *obj["spec"]["containers"]]
-    return [(each["name"], int(each["resources"]["limits"][RESOURCE])) for each in listed]
-
-
-def may_run_on(obj, node):
-    return obj["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
 
 
 class Users:
@@ -66,7 +48,9 @@ class Users:
         waiting = [obj for obj in pods if not node_of(obj)]
         bound = [obj for obj in pods if node_of(obj) and not is_terminating(obj)]
         if len(waiting) < self._backlog and chance.random() < 0.7:
-            self._submit()
+            is_burst = "hostile" in self._world.features and chance.random() < 0.03
+            for _ in range(12 if is_burst else 1):  # Enough at once to be planned ahead.
+                self._submit(plain=is_burst)
         elif waiting and chance.random() < 0.15:
             self.end(chance.choice(waiting))
         elif bound and chance.random() < 0.6:
@@ -85,18 +69,36 @@ class Users:
         self._api.delete_pod(name_of(obj), uid, force=force)
         self._world.journal.step("force delete" if force else "delete", "user", uid)
 
-    def _submit(self):
+    def _submit(self, *, plain):
         chance, features = self._chance, self._world.features
         name, size, options = f"p{next(self._numbers)}", chance.choice(self._sizes), {"priority": 0}
         if "priorities" in features:
             options["priority"] = chance.choice([0, 0, 0, 10, 100])
+        if plain:
+            volumes = _claim(rules.MISSING_CLAIM) if chance.random() < 0.5 else {}
+            self._create(_template(name, max(self._sizes[:-1]), options | volumes), owned=False)
+            return
+        options["labels"] = self._labels()
         if "gangs" in features and chance.random() < 0.12:
             self._submit_gang(name, options)
-            return
+        else:
+            self._submit_pod(name, size, options)
+
+    def _submit_pod(self, name, size, options):
+        chance, features = self._chance, self._world.features
+        if "budgets" in features and chance.random() < 0.3:
+            options["labels"] |= rules.GUARDED
+        if "defrag" in features:
+            options["annotations"] = {"fabricfit.io/movable": "true"}
+        if "hostile" in features and chance.random() < 0.15:
+            options |= _claim(chance.choice([rules.MISSING_CLAIM, rules.SLOW_CLAIM]))
         if "bypass" in features and chance.random() < 0.12:
+            options = {"priority": options["priority"]}
             options["node"] = chance.choice(list(self._world.machines))
         elif chance.random() < 0.15:
             options["affinity"] = _PREFERENCE
+        elif "hostile" in features and chance.random() < 0.4:
+            options["nodeSelector"] = {"pool": chance.choice("aab")}
         elif chance.random() < 0.15:
             options["nodeSelector"] = {"board": chance.choice(self._world.boards)}
         if size > 1 and chance.random() < 0.2:
@@ -106,11 +108,29 @@ class Users:
             options["init"] = [container("init", chance.randint(1, size))]
         self._create(_template(name, size, options), owned=chance.random() < 0.3)
 
+    def _labels(self):
+        """They say what a pod asks for besides GPUs. No node has 300 processors."""
+        chance, features, labels = self._chance, self._world.features, {}
+        if "hostile" in features and chance.random() < 0.3:
+            labels["cpu"] = str(chance.choice([60, 60, 150, 300]))
+        if "hostile" in features and chance.random() < 0.15:
+            labels["apart"] = chance.choice("xy")
+        if "webhooks" in features and chance.random() < 0.15:
+            labels[rules.HOOKED] = "yes"
+        return labels
+
     def _submit_gang(self, name, options):
         count, size = self._chance.choice([2, 2, 3]), self._chance.choice([1, 2, 2, 4])
-        options["annotations"] = {GANG: name, GANG_SIZE: str(count)}
-        for member in range(count):
-            self._create(_template(f"{name}-{member}", size, options), owned=True)
+        options["annotations"] = {rules.GANG: name, rules.GANG_SIZE: str(count)}
+        sizes = [size] * count
+        if "hostile" in self._world.features:
+            spans = [{}, {}, {rules.GANG_DOMAIN: "preferred"}, {rules.GANG_SEGMENT: "2"}]
+            options["annotations"] |= self._chance.choice(spans)
+            sizes = self._chance.choice([sizes, sizes, [8] * count, [4, 2, 1][:count]])
+        for member, size in enumerate(sizes):
+            labels = options["labels"] | {"apps.kubernetes.io/pod-index": str(member)}
+            template = _template(f"{name}-{member}", size, options | {"labels": labels})
+            self._create(template, owned=True)
 
     def _create(self, template, *, owned):
         name = name_of(template)
@@ -136,7 +156,18 @@ class Users:
 
 
 def _template(name, size, options):
-    obj = pod(name, size, labels={"gpus": str(size)}, **options)
+    labels = options.get("labels", {}) | {"gpus": str(size)}
+    obj = pod(name, size, **options | {"labels": labels})
     for each in [*obj["spec"].get("initContainers", ()), *obj["spec"]["containers"]]:
         each["resources"]["requests"] = each["resources"]["limits"]
+    if "cpu" in labels:
+        resources = obj["spec"]["containers"][0]["resources"]
+        resources["requests"] = resources["requests"] | {"cpu": labels["cpu"]}
+    if "apart" in labels:
+        term = {"labelSelector": {"matchLabels": {"apart": labels["apart"]}}, "topologyKey": HOST}
+        obj["spec"]["affinity"] = {"podAntiAffinity": {REQUIRED: [term]}}
     return obj
+
+
+def _claim(name):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]}
