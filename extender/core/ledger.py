@@ -88,6 +88,7 @@ class Ledger:
         self.budgets = PodDisruptionBudgets()
         self.namespaces: dict[str, Mapping[str, str]] = {}  # Their labels.
         self.volumes: Volumes | None = None  # Only defragmentation reads them.
+        self.failed_drains: dict[str, float] = {}  # When a starvation hold last ran out, by node.
         self.recent_moves: deque[PastMove] = deque(maxlen=_MOST_MOVES)
 
         self._notify = notify
@@ -121,6 +122,7 @@ class Ledger:
     def forget_node(self, name: str) -> None:
         for table in (self.nodes, self.edits, self._node_versions, self.freed_at, self._changed):
             table.pop(name, None)
+        self.failed_drains.pop(name, None)
         self.node_labels.forget()
         self.revision += 1
         self._rebuild(name)
@@ -263,6 +265,9 @@ class Ledger:
         if later := {key: edit for key, edit in current.items() if edits.get(key) is not edit}:
             self.edits[node] = later
         self._rebuild(node)
+
+    def note_failed_drain(self, node: str, now: float) -> None:
+        self.failed_drains[node] = now
 
     def expect_eviction(self, pod: Pod, now: float) -> None:
         if pod.uid in self.bound.by_uid:

@@ -83,7 +83,7 @@ class Watcher:
 
     async def _is_ahead(self, version: str) -> bool:
         """After etcd is restored, a watch from a version that it has not reached says nothing."""
-        page = await self._api.call("GET", self._path, **self._params, limit="1")
+        page = await self._api.call("GET", self._path, None, **self._params, limit="1")
         return read_version(page["metadata"]) < int(version)
 
     async def _list(self) -> str:

@@ -12,9 +12,10 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from extender.core.allocate import Placement
-from extender.core.holds import Edit, Owner, Purpose, edited
+from extender.core.expiry import end_holds
+from extender.core.holds import Owner, Purpose, edited
 from extender.core.pending import Cycle
-from extender.core.policies import lookahead, review
+from extender.core.policies import lookahead
 from extender.core.policies.actions import Action, PlaceHolds, RetryAt, apply
 from extender.core.policies.handle import Options
 from extender.core.policies.reconcile import reconcile
@@ -110,7 +111,7 @@ class Controller:
         if self._ledger.held_or_restricted:
             nodes = [held.node for held in self._ledger.holds_of(job.key)]
             for node in dict.fromkeys([*nodes, *(pod.node or "" for pod in job.pods)]):
-                self._end_holds(node, now)
+                end_holds(self._ledger, node, now)
 
     def protect(self, job: Job, placement: Placement, now: float) -> bool:
         """Whether look-ahead has just held a set that this placement would spoil."""
@@ -124,7 +125,7 @@ class Controller:
 
     def expire(self, now: float) -> None:
         while self._deadlines and self._deadlines[0][0] <= now:
-            self._end_holds(heapq.heappop(self._deadlines)[1], now)
+            end_holds(self._ledger, heapq.heappop(self._deadlines)[1], now)
         moves, limits = self._ledger.recent_moves, self._handle.options.move_limits
         while moves and moves[0].at < now - max(HOUR, limits.cooldown):
             moves.popleft()
@@ -160,10 +161,6 @@ class Controller:
                     heapq.heappush(self._deadlines, (hold.deadline, node))
                 if reason and holds[0].hold.purpose in _WAITED_FOR:
                     self._tally["holds"] += 1
-
-    def _end_holds(self, node: str, now: float) -> None:
-        for entry in list(review.ended(self._ledger, self._ledger.node_infos[node], now)):
-            self._ledger.edit(node, Edit(entry, present=False))
 
     def _store_holds(self) -> None:
         ledger = self._ledger

@@ -1,12 +1,11 @@
-"""Ends the holds that have lapsed, served or lost their purpose, and keeps up the others."""
+"""Drops a group's holds once they have lost their purpose, and renews the others."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from extender.core.allocation import Stage
 from extender.core.fit import node_objection
-from extender.core.holds import Hold, HoldOrRestriction, NodeHold, OwnerKind, Purpose
+from extender.core.holds import Hold, NodeHold, OwnerKind, Purpose
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
@@ -28,28 +27,6 @@ class _Finding(NamedTuple):
     useless: Sequence[tuple[NodeHold, str]] = ()
     is_clear: bool = False
     victims: Sequence[Pod] = ()  # Who should be leaving, and is not.
-
-
-def ended(ledger: Ledger, info: NodeInfo, now: float) -> Iterator[HoldOrRestriction]:
-    """What is past its deadline on one node, or is for a pod that has landed or gone."""
-    yield from (
-        hold for hold in info.holds if hold.deadline <= now or _is_spent(ledger, info, hold)
-    )
-    yield from (r for r in info.restrictions if r.deadline is not None and r.deadline <= now)
-
-
-def _is_spent(ledger: Ledger, info: NodeInfo, hold: Hold) -> bool:
-    if hold.owner.kind is OwnerKind.POD:
-        return hold.owner.name not in ledger.pending
-    mask = info.layout.mask(hold.devices)
-    return any(
-        allocation.stage is Stage.BOUND
-        and not allocation.pod.terminating
-        and uid not in ledger.bound.leaving
-        and info.owners[uid] == mask
-        and hold.is_for(allocation.pod)
-        for uid, allocation in info.allocations.items()
-    )
 
 
 def review(turn: Turn) -> Actions:

@@ -1,9 +1,11 @@
 """The starvation guard: lets sets drain for a large pod or a gang that others keep passing."""
 
 from collections import defaultdict
+from collections.abc import Generator
 
 from extender.core.holds import NodeHold, Owner, Purpose
-from extender.core.policies.actions import Actions, DropHolds, PlaceHolds, RetryAt
+from extender.core.pod import Pod
+from extender.core.policies.actions import Action, Actions, DropHolds, PlaceHolds, RetryAt
 from extender.core.policies.turn import Turn
 from extender.core.room.search import Plan
 from extender.core.room.ways import Draining
@@ -34,7 +36,7 @@ def guard(turn: Turn) -> Actions:
     if is_behind or (first and first[1] == turn.key and _to_displace(turn) is None):
         turn.awaits_share = True
         return
-    if not (plan := (yield from turn.plan(Draining(turn.ledger, turn.now)))):
+    if not (plan := (yield from _plan(turn))):
         return
     if (displaced := _to_displace(turn)) is None:
         turn.awaits_share = True
@@ -50,6 +52,20 @@ def guard(turn: Turn) -> Actions:
         yield _place(turn, plan, f"it has waited {waited}, so they are to drain")
 
 
+def _plan(turn: Turn) -> Generator[Action | None, None, Plan | None]:
+    """A node that did not drain in time is left alone for a while, to give small pods a turn."""
+    since = turn.now - turn.options.patience
+    resting = {node: at for node, at in turn.ledger.failed_drains.items() if at > since}
+
+    def admits(pod: Pod, node: str) -> bool:
+        return node not in resting and turn.not_declined(pod, node)
+
+    plan = yield from turn.plan(Draining(turn.ledger, turn.now), admits)
+    if resting and plan is None:
+        yield RetryAt(min(resting.values()) + turn.options.patience)
+    return plan
+
+
 def _take_in_free_sets(turn: Turn, held: list[NodeHold]) -> Actions:
     """A set that has come free elsewhere is better than one that is still to drain."""
     in_use = sum(bool(turn.pods_on(each)) for each in held)
@@ -58,7 +74,7 @@ def _take_in_free_sets(turn: Turn, held: list[NodeHold]) -> Actions:
     if turn.now < turn.group.progress.replans_at:
         yield RetryAt(turn.group.progress.replans_at)
         return
-    plan = yield from turn.plan(Draining(turn.ledger, turn.now))
+    plan = yield from _plan(turn)
     if plan and sum(bool(each.rank.crowd) for each in plan.sets) < in_use:
         yield _place(turn, plan, None)
     else:

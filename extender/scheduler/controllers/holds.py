@@ -5,8 +5,8 @@ import logging
 from functools import partial
 from http import HTTPStatus
 
-from extender.core.holds import Edit, HoldOrRestriction, edited
-from extender.core.policies.review import ended
+from extender.core.expiry import end_holds
+from extender.core.holds import HoldOrRestriction, edited
 from extender.kube.errors import ApiError
 from extender.records.base import BadRecord
 from extender.records.holds import read_holds_and_restrictions, write_holds_and_restrictions
@@ -78,8 +78,7 @@ class HoldStore:
         ledger, now = self._ledger, self._extender.clock()
         if (info := ledger.node_infos.get(node)) is None:
             return
-        for entry in list(ended(ledger, info, now)):
-            ledger.edit(node, Edit(entry, present=False))
+        end_holds(ledger, node, now)
         entries: list[HoldOrRestriction] = [*info.holds, *info.restrictions]
         if deadlines := [entry.deadline for entry in entries if entry.deadline]:
             self._expiries.add_after(node, min(deadlines) - now)

@@ -190,6 +190,17 @@ def test_after_its_hold_runs_out_a_pod_waits_again_for_the_next():
     assert world.holds()
 
 
+def test_starving_pods_cannot_take_turns_to_keep_a_set_idle_for_ever():
+    world = World("a")
+    world.fill("a", "0")
+    for name in ("first", "second"):
+        world.wait(name, 8, age=HOUR)
+    world.settle(4 * HOUR + 59)
+    assert not world.holds()
+    world.settle(1)
+    assert [hold.holder for _, hold in world.ledger.holds()] == ["default/second"]
+
+
 @pytest.mark.report(49)
 def test_a_short_hold_does_not_overwrite_a_long_one_on_the_same_set():
     world = World("a")

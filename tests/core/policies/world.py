@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from extender.core import allocate
 from extender.core.disruption import Budget
-from extender.core.holds import Edit, edited, group_of
+from extender.core.expiry import end_holds
+from extender.core.holds import edited, group_of
 from extender.core.ledger import Ledger
 from extender.core.pending import Cycle
-from extender.core.policies import lookahead, review
+from extender.core.policies import lookahead
 from extender.core.policies.actions import Evict, RetryAt, apply
 from extender.core.policies.handle import Handle, Options
 from extender.core.policies.reconcile import needs_turn, reconcile
@@ -193,8 +194,7 @@ class World:
     def _store_holds(self):
         ledger = self.ledger
         for name in sorted(ledger.held_or_restricted):
-            for entry in list(review.ended(ledger, ledger.node_infos[name], self.now)):
-                ledger.edit(name, Edit(entry, present=False))
+            end_holds(ledger, name, self.now)
         for name, edits in list(ledger.edits.items()):
             stored = edited(ledger.nodes[name].holds_and_restrictions, edits)
             self.change_node(name, holds_and_restrictions=stored)
