@@ -148,6 +148,12 @@ class History:
             if bound := [obj for obj in world.api.pods.values() if node_of(obj)]:
                 users.end(world.chance.choice(bound))
                 await _come_to_rest(world)
+        if "hostile" in world.features:
+            _empty(world)
+            await asyncio.sleep(30)
+            for count, stuck in ((30, 1), (12, 0)):
+                users.burst(count, stuck=stuck)
+                await _come_to_rest(world)
         _empty(world)
         await _settle(world, "leak", {partial(rest.leftovers, world): _EXPLAINED})
 

@@ -11,7 +11,7 @@ _LATE = 120.0  # A request can land this long after the hold that it was sent fo
 class RoomAuditor:
     def __init__(self, world):
         self._world, self._api, self._fail = world, world.api, world.journal.fail
-        self._pods = {}  # All that there have been, by UID.
+        self._pods = {}  # All that there have been, by the key of a hold for them.
         self._nodes = {}  # The latest version of each, even if it is deleted.
         self._held = {}  # When each hold was last seen, by its node, purpose and key.
         self._first_members = {}  # Of each gang that runs, those that existed at its start.
@@ -27,6 +27,7 @@ class RoomAuditor:
         elif change.kind == "pods":
             obj = self._pods[uid_of(change.new or change.old)] = change.new or change.old
             if gang := gang_of(obj):
+                self._pods[f"gang:default/{gang}"] = obj  # For the sets of members to come.
                 self._note_gang(gang, change)
 
     def _note_holds(self, node):

@@ -28,6 +28,12 @@ def test_no_fault_of_the_control_plane_costs_a_pod_its_set():
     played(0, 4000, ["priorities", "gangs", "bindings", "watches", "crashes", "freezes", "fabric"])
 
 
+def test_a_hostile_workload_has_its_pods_preempted_and_moved():
+    features = ["priorities", "gangs", "hostile", "budgets", "defrag", "newer", "plan-ahead"]
+    tally = played(0, 4000, [*features, "starvation"]).journal.tally
+    assert tally["eviction"] and tally["preemption"]
+
+
 def test_with_every_feature_on_every_kind_of_step_happens():
     tally = sum((played(seed, 5000, list(FEATURES)).journal.tally for seed in range(3)), Counter())
     work = {"bound", "start", "activate", "deactivate", "preempt", "prioritize", "new leader"}

@@ -6,14 +6,19 @@ from unittest.mock import patch
 
 import pytest
 
+from extender.core.constraints import NodeRules
 from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
+from extender.core.policies import preemption, requeue
 from extender.kube.watch import Watcher
 from extender.plugin.activation import Activator
 from extender.plugin.allocator import Allocator
 from extender.plugin.informers import Informers
 from extender.plugin.open_devices import OpenDevices
 from extender.plugin.prestart import PreStart
+from extender.records import pods
+from extender.scheduler.controllers import evictions
+from extender.scheduler.controllers.holds import HoldStore
 from extender.scheduler.controllers.requeue import Requeuer
 from extender.scheduler.manager import Manager
 from extender.scheduler.verbs.bind import Binder
@@ -79,6 +84,36 @@ def test_counting_a_terminating_pod_as_gone_is_caught(monkeypatch, first_failure
 def test_waking_nobody_is_caught(monkeypatch, first_failure):
     monkeypatch.setattr(Requeuer, "requeue", lambda requeuer, pods: None)
     assert_caught(first_failure("watches", steps=300), "stuck", "waits beside")
+
+
+@pytest.mark.report(41)
+def test_a_nomination_that_is_never_withdrawn_is_caught(monkeypatch, first_failure):
+    monkeypatch.setattr(requeue, "withdraw_nominations", lambda turn: ())
+    assert_caught(first_failure("hostile", "plan-ahead", steps=300), "stuck", "waits beside")
+
+
+@pytest.mark.report(42)
+def test_holding_a_board_for_a_pod_of_another_pool_is_caught(monkeypatch, first_failure):
+    monkeypatch.setattr(NodeRules, "mismatch", lambda *_: None)
+    assert_caught(first_failure("hostile"), "room", "does not select it")
+
+
+@pytest.mark.report(51)
+def test_a_gang_that_never_preempts_is_caught(monkeypatch, first_failure):
+    may_evict = preemption.may_evict
+    monkeypatch.setattr(preemption, "may_evict", lambda turn: may_evict(turn) and not turn.members)
+    assert_caught(first_failure("gangs", "priorities"), "stuck", "room that it may preempt")
+
+
+def test_evicting_before_the_set_is_held_is_caught(monkeypatch, first_failure):
+    monkeypatch.setattr(HoldStore, "_enqueue", answering(None))
+    monkeypatch.setattr(evictions, "store_holds", answering(None))
+    assert_caught(first_failure("priorities"), "room", "is evicted for nobody")
+
+
+def test_a_gang_that_is_left_running_in_part_is_caught(monkeypatch, first_failure):
+    monkeypatch.setattr(pods, "read_gang", lambda *_: None)
+    assert_caught(first_failure("gangs"), "stuck", "runs in part")
 
 
 def test_a_relist_that_keeps_deleted_pods_is_caught(monkeypatch, first_failure):

@@ -46,11 +46,13 @@ class Users:
         """Keeps the fleet close to full, with a backlog, which is where the races are."""
         chance, pods = self._chance, self._api.pods.values()
         waiting = [obj for obj in pods if not node_of(obj)]
+        backlog = sum(rules.claim_of(obj) != rules.MISSING_CLAIM for obj in waiting)
         bound = [obj for obj in pods if node_of(obj) and not is_terminating(obj)]
-        if len(waiting) < self._backlog and chance.random() < 0.7:
-            is_burst = "hostile" in self._world.features and chance.random() < 0.03
-            for _ in range(12 if is_burst else 1):  # Enough at once to be planned ahead.
-                self._submit(plain=is_burst)
+        if backlog < self._backlog and chance.random() < 0.7:
+            if "hostile" in self._world.features and chance.random() < 0.02:
+                self.burst(12, stuck=0.5)
+            else:
+                self._submit()
         elif waiting and chance.random() < 0.15:
             self.end(chance.choice(waiting))
         elif bound and chance.random() < 0.6:
@@ -69,15 +71,18 @@ class Users:
         self._api.delete_pod(name_of(obj), uid, force=force)
         self._world.journal.step("force delete" if force else "delete", "user", uid)
 
-    def _submit(self, *, plain):
+    def burst(self, count, *, stuck):
+        """Enough large pods at once to be planned ahead. A share of them lack their volume."""
+        for number in range(count):
+            is_stuck = number and self._chance.random() < stuck
+            options = {"priority": 0, **(_claim(rules.MISSING_CLAIM) if is_stuck else {})}
+            self._create(_template(f"p{next(self._numbers)}", 4, options), owned=False)
+
+    def _submit(self):
         chance, features = self._chance, self._world.features
         name, size, options = f"p{next(self._numbers)}", chance.choice(self._sizes), {"priority": 0}
         if "priorities" in features:
             options["priority"] = chance.choice([0, 0, 0, 10, 100])
-        if plain:
-            volumes = _claim(rules.MISSING_CLAIM) if chance.random() < 0.5 else {}
-            self._create(_template(name, max(self._sizes[:-1]), options | volumes), owned=False)
-            return
         options["labels"] = self._labels()
         if "gangs" in features and chance.random() < 0.12:
             self._submit_gang(name, options)
