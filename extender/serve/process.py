@@ -22,13 +22,13 @@ from extender.web.routes import Stale, page_routes
 
 # The ledger is many long-lived objects with no cycles. At the default thresholds the collector
 # would walk them all every few seconds, in the middle of a filter call.
-_GC_THRESHOLDS = (50_000, 20, 100)
+GC_THRESHOLDS = (50_000, 20, 100)
 
 
 async def run(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT."""
     gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     async with connect(Credentials(settings.kubeconfig)) as api:
         service = assemble(api.transport, settings, time.time)
         registry = service.extender.metrics.registry

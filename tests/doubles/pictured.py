@@ -73,6 +73,20 @@ def withholding(text):
     return {"fabricfit.io/withhold": text}
 
 
+def workload(kind, name, gpus, annotations=None, **spec):
+    template = manifests.pod(name, gpus, labels={"app": name}, annotations=annotations)
+    template["spec"]["restartPolicy"] = "Never" if kind == "Job" else "Always"
+    del template["apiVersion"], template["kind"]
+    if kind != "Job":
+        spec["selector"] = {"matchLabels": {"app": name}}
+    return {
+        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"template": template, **spec},
+    }
+
+
 def scattered():
     """Three nodes hold 4+2+1, 4+2 and 4+2+1, and a pod named big asks for 4."""
     world = World()

@@ -15,7 +15,7 @@ import yaml
 from extender.lab import binaries, h100, pod, wait_for
 from extender.lab.cluster import name_of
 from tests.cli.commands import fabricfit
-from tests.doubles.pictured import gang_of, withholding
+from tests.doubles.pictured import gang_of, withholding, workload
 from tests.e2e.verbs import occupy
 
 PROGRAMS = Path(sys.executable).parent
@@ -89,7 +89,23 @@ def test_a_preemptions_hold_and_victim_and_a_gang_that_does_not_fit_are_shown(la
         "default/urgent": "making_room",
         **{f"default/m{n}": "gang" for n in range(3)},
     }
-    assert "the roomiest domain, rack-2, has 2" in document(lab, "explain", "m0")["summary"]
+    told = document(lab, "explain", "m0")
+    assert "the largest, rack-2, has room for 2" in told["summary"]
+    assert told["remedies"] == fleet["gang_outlooks"]["default/moe"]["remedies"]
+    assert "In rack-2: end or move default/b-01." in output(lab, "status")
+
+
+@pytest.mark.report(49)
+def test_a_member_that_has_succeeded_is_not_missing(lab):
+    lab.add_node("a")
+    lab.create_pod("done", 8, annotations=gang_of("g", 2))
+    lab.bind("done", "a", "01234567")
+    lab.finish("done")
+    occupy(lab, "a", "0")
+    lab.create_pod("last", 8, annotations=gang_of("g", 2))
+    told = json.loads(fabricfit("explain", "last", "-o", "json", "--kubeconfig", lab.kubeconfig))
+    assert "needs room for 1 pod" in told["summary"]
+    assert told["remedies"][0].endswith("end or move default/a-0.")
 
 
 def test_a_fleet_larger_than_a_page_of_the_api_stays_short_and_can_be_narrowed(lab):
@@ -120,20 +136,6 @@ def test_the_context_gives_the_cluster_and_the_namespace(lab, tmp_path):
     file.write_text(yaml.safe_dump(config), encoding="utf-8-sig", newline="\r\n")
     told = document(lab, "explain", "web", "--kubeconfig", str(file), "--context", "ml")
     assert (told["pod"], told["state"]) == ("ml/web", "no_gpus")
-
-
-def workload(kind, name, gpus, annotations=None, **spec):
-    template = pod(name, gpus, labels={"app": name}, annotations=annotations)
-    template["spec"]["restartPolicy"] = "Never" if kind == "Job" else "Always"
-    del template["apiVersion"], template["kind"]
-    if kind != "Job":
-        spec["selector"] = {"matchLabels": {"app": name}}
-    return {
-        "apiVersion": "batch/v1" if kind == "Job" else "apps/v1",
-        "kind": kind,
-        "metadata": {"name": name, "namespace": "default"},
-        "spec": {"template": template, **spec},
-    }
 
 
 def test_a_deployment_a_job_and_a_gang_are_explained_by_their_pods_or_the_lack_of_them(lab):
@@ -189,6 +191,16 @@ def test_watching_prints_each_change_and_lists_only_once(lab):
     lab.delete_node("a")
     prints("0 nodes")
     assert proxy.count("GET") == lists
+
+
+def test_watching_looks_up_the_size_of_a_gang_that_arrives(lab):
+    lab.add_node("a")
+    lab.start_controllers("job")
+    command = [PROGRAMS / "fabricfit", "status", "--watch", "--kubeconfig", lab.kubeconfig]
+    printed = lab.run("watch", command).log_file.read_text
+    wait_for(lambda: "8 of 8 free" in printed(), "the first status")
+    lab.api.create(workload("Job", "train", 8, {"fabricfit.io/gang-by": "owner"}, parallelism=2))
+    wait_for(lambda: "It needs 2 sets of 8 GPUs." in printed(), "the gang's need")
 
 
 def test_watching_in_a_terminal_redraws_in_place_and_warns_of_a_lost_api_server(lab):

@@ -145,17 +145,19 @@ def _add_wait(told: Explanation, reasons: Reasons, pod: Pod) -> Steps[None]:
         told.notes.append(f"The scheduler has nominated {pod.nominated} for it.")
     if pod.size and not pod.demand.problem:
         told.nodes = yield from _tallies(ledger, pod, now)
+    outlook = None
     if pod.gang and cause in (Cause.GANG.value, MAKING_ROOM):
         outlook = yield from gang_outlook(reasons, pod.gang.key)
         told.needs, told.nearest_domains = outlook.needs, outlook.domains
-        told.nearest, told.remedies = outlook.nearest, outlook.remedies
-        return
+        told.nearest = outlook.nearest
     if pod.gang and cause == PINNED:
         pod = reasons.pinned_member(pod) or pod
-    if pod.size and not pod.demand.problem:
+    if pod.size and not (pod.demand.problem or told.needs):
         allowed = ledger.node_labels.eligible(pod.constraints.node_rules)
         told.nearest = yield from nearest_sets(ledger, allowed, pod, _NEAREST, now)
-    if cause == MAKING_ROOM:
+    if outlook:
+        told.remedies = outlook.remedies
+    elif cause == MAKING_ROOM:
         told.remedies = remedies.for_held(
             [p for h in told.holds[:1] for p in h.staying + h.leaving]
         )
