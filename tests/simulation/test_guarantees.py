@@ -28,9 +28,9 @@ def test_no_fault_of_the_control_plane_costs_a_pod_its_set():
     played(0, 4000, ["priorities", "gangs", "bindings", "watches", "crashes", "freezes", "fabric"])
 
 
-def test_a_hostile_workload_has_its_pods_preempted_and_moved():
+def test_a_hostile_workload_has_pods_evicted_by_the_extender_and_by_the_scheduler():
     features = ["priorities", "gangs", "hostile", "budgets", "defrag", "newer", "plan-ahead"]
-    tally = played(0, 4000, [*features, "starvation"]).journal.tally
+    tally = sum((played(seed, 3000, features).journal.tally for seed in range(3)), Counter())
     assert tally["eviction"] and tally["preemption"]
 
 

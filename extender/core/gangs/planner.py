@@ -1,5 +1,6 @@
 """Chooses the domains of a gang, and a set in them for every member or for none."""
 
+from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -24,6 +25,8 @@ K = TypeVar("K")
 
 Split = Callable[[str], Hashable]
 """Equal for the nodes of one domain, or with one value of some labels."""
+_Scope = tuple[Price, set[str]]
+"""Some nodes, and what a plan on them is likely to cost."""
 
 
 class Bounds(NamedTuple):
@@ -61,15 +64,23 @@ class GangPlanner:
         self._nodes = {n for options in self._options.values() for n in options}
         self._nodes &= bounds.domains.of.keys()
 
-    def could_fit(self) -> bool:
+    def could_fit(self) -> Steps[bool]:
         """A quick test, which passes whenever there is a plan."""
-        return next(self._scopes(), None) is not None
+        for scope in self._scopes():
+            if scope:
+                return True
+            yield
+        return False
 
     def plan(self) -> Steps[Plan | None]:
         """The cheapest plan. Among equals, the tightest domain, which spares the roomier ones."""
         best: Plan | None = None
         compared = 0
-        for estimate, nodes in self._scopes():
+        for scope in self._scopes():
+            if scope is None:
+                yield
+                continue
+            estimate, nodes = scope
             # Spanning domains must spare a pod or a priority, and not only some work.
             fields = 2 if best and self._spans(nodes) else None
             if best and (best.price[:fields] <= estimate[:fields] or compared >= _MOST_COMPARED):
@@ -84,49 +95,52 @@ class GangPlanner:
 
     # Choosing where to look.
 
-    def _scopes(self) -> Iterator[tuple[Price, set[str]]]:
-        """Groups of nodes that may be enough, the most wished for first."""
+    def _scopes(self) -> Iterator[_Scope | None]:
+        """Groups of nodes that may be enough, the most wished for first. None is a pause."""
         bounds = self._bounds
-        domain_of = bounds.domains.of.__getitem__
+        yield None
         homes = [bounds.domains.of[n] for _, n in bounds.placed if n in bounds.domains.of]
-        groups = _grouped(self._nodes, domain_of)
+        groups = {domain: self._nodes & nodes for domain, nodes in bounds.domains.nodes.items()}
         if bounds.rule is not DomainRule.NONE:
-            single = {d: groups.get(d, set()) for d in homes[:1]} if bounds.placed else groups
-            for domain, nodes in single.items():
-                if (room := self._room(nodes)) < len(self._pods):
-                    self._note(domain, room)
-            yield from self._ranked(single, lambda domain: not domain.name)
+            single = {home: groups[home] for home in homes[:1]} if bounds.placed else groups
+            yield from self._ranked(single, lambda domain: not domain.name, self._note)
         if bounds.rule is DomainRule.REQUIRED:
             return
         if (room := self._room(self._nodes)) < len(self._pods):
             self.shortfall = Shortfall(None, room)
             return
         if bounds.rule is DomainRule.PREFERRED:
-            used = set().union(*(groups.get(domain, ()) for domain in homes))
-            yield from self._ranked({"": used}, bool)
-            splits: list[Split] = [
-                domain_of,
-                *(partial(self._values, (k,), False) for k in bounds.topology_labels),
-            ]
-            for level in range(1, len(splits) + 1):
-                above = splits[level] if level < len(splits) else lambda _: ""
-                narrowed = {
-                    value: self._fewest(nodes, splits[:level])
-                    for value, nodes in _grouped(self._nodes, above).items()
-                }
-                domains = {v: len(set(map(domain_of, nodes))) for v, nodes in narrowed.items()}
-                yield from self._ranked(narrowed, domains.__getitem__)
+            yield from self._ranked({"": set().union(*(groups[home] for home in homes))}, bool)
+            yield from self._fewest_domains()
         yield self._estimate(self._nodes), self._nodes
 
+    def _fewest_domains(self) -> Iterator[_Scope | None]:
+        """Within one value of the nearest label above the domain, then of the next, and so on."""
+        domain_of, keys = self._bounds.domains.of.__getitem__, self._bounds.topology_labels
+        splits: list[Split] = [domain_of, *(partial(self._values, (key,), False) for key in keys)]
+        for level, above in enumerate([*splits[1:], lambda _: ""], 1):
+            narrowed = {}
+            for value, nodes in _grouped(self._nodes, above).items():
+                narrowed[value] = yield from self._fewest(nodes, splits[:level])
+            domains = {value: len(set(map(domain_of, nodes))) for value, nodes in narrowed.items()}
+            yield from self._ranked(narrowed, domains.__getitem__)
+
     def _ranked(
-        self, groups: Mapping[K, set[str]], last: Callable[[K], int]
-    ) -> Iterator[tuple[Price, set[str]]]:
-        ranked = [
-            (self._estimate(nodes), last(key), room, self._extent(nodes), min(nodes), nodes)
-            for key, nodes in groups.items()
-            if (room := self._room(nodes)) >= len(self._pods)
-        ]
-        return ((each[0], each[-1]) for each in sorted(ranked, key=lambda each: each[:-1]))
+        self,
+        groups: Mapping[K, set[str]],
+        last: Callable[[K], int],
+        too_small: Callable[[K, int], None] = lambda *_: None,
+    ) -> Iterator[_Scope | None]:
+        ranked = []
+        for number, (key, nodes) in enumerate(groups.items(), 1):
+            if (room := self._room(nodes) if nodes else 0) < len(self._pods):
+                too_small(key, room)
+            else:
+                rank = self._estimate(nodes), last(key), room, self._extent(nodes), min(nodes)
+                ranked.append((rank, nodes))
+            if number % _FEW == 0:
+                yield None
+        yield from ((rank[0], nodes) for rank, nodes in sorted(ranked))
 
     def _extent(self, nodes: set[str]) -> int:
         domains = self._bounds.domains
@@ -135,25 +149,23 @@ class GangPlanner:
     def _spans(self, nodes: set[str]) -> bool:
         return len({self._bounds.domains.of[node] for node in nodes}) > 1
 
-    def _fewest(self, nodes: set[str], splits: Sequence[Split]) -> set[str]:
+    def _fewest(self, nodes: set[str], splits: Sequence[Split]) -> Steps[set[str]]:
         """At each level, the roomiest groups until one can take the rest, and then the tightest."""
         whole = max((pod.gang.segment_size or 1 for pod in self._pods if pod.gang), default=1)
         for split in reversed(splits):
-            domain_of = self._bounds.domains.of.__getitem__
-            left = sorted(
-                (
-                    sum(
-                        self._room(d) // whole * whole for d in _grouped(group, domain_of).values()
-                    ),
-                    min(group),
-                    group,
+            left: list[tuple[int, str, set[str]]] = []
+            for number, group in enumerate(_grouped(nodes, split).values(), 1):
+                domains = _grouped(group, self._bounds.domains.of.__getitem__).values()
+                insort(
+                    left, (sum(self._room(d) // whole * whole for d in domains), min(group), group)
                 )
-                for group in _grouped(nodes, split).values()
-            )
+                if number % _FEW == 0:
+                    yield
             nodes, rest = set(), len(self._pods)
             while left and rest > 0:
                 room, _, group = left.pop(next((i for i, g in enumerate(left) if g[0] >= rest), -1))
-                nodes, rest = nodes | group, rest - room
+                nodes |= group
+                rest -= room
         return nodes
 
     def _room(self, nodes: Collection[str]) -> int:

@@ -173,7 +173,7 @@ class Turn:
         also = (scope.nodes or ()) if scope and scope.settled else ()
         yield from survey(also, reprice=not self.members)
         if self.members:
-            if way.prices_keep and self._planner(search, self.members).could_fit():
+            if way.prices_keep and (yield from self._planner(search, self.members).could_fit()):
                 yield from survey(also, reprice=True)
             planner = self._planner(search, self.members)
             plan = yield from planner.plan()
