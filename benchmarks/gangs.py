@@ -1,9 +1,9 @@
 """How soon a gang is bound, on a fleet of racks under the real kube-scheduler.
 
-python -m benchmarks.gangs [--domains 250] [--nodes 18] [--gangs 5]
+python -m benchmarks.gangs [--domains 250] [--nodes 18] [--gangs 5] [--largest 4096]
 
 Each round times a gang as large as a domain, and then as many single pods, from the creation of
-the last pod to the last binding, as a watch sees it.
+the last pod to the last binding, as a watch sees it. Then one gang spans the domains.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import statistics
 import time
 
+from benchmarks.bulk import create_all
 from extender.lab import ControlPlane, Lab, manifests
 from extender.lab.api import Json
 from extender.lab.topologies import RESOURCE
@@ -26,6 +27,20 @@ TRAY = {
 }
 
 
+def add_racks(lab: Lab, domains: int, size: int) -> list[str]:
+    racks = {f"rack{r}-{tray}": f"rack{r}.32766" for r in range(domains) for tray in range(size)}
+    create_all(lab, (manifests.node(n, TRAY, labels={CLIQUE: rack}) for n, rack in racks.items()))
+    return list(racks)
+
+
+def gang_of(name: str, size: int, domain: str = "required", **options: object) -> list[Json]:
+    notes = {"gang": name, "gang-size": str(size), "gang-domain": domain}
+    notes = {f"fabricfit.io/{key}": value for key, value in notes.items()}
+    return [
+        manifests.pod(f"{name}-{n}", len(GPUS), annotations=notes, **options) for n in range(size)
+    ]
+
+
 def time_to_bind(lab: Lab, pods: list[Json], pause: float) -> tuple[float, set[str]]:
     """Seconds from the last pod's creation until all are bound, and their nodes."""
     lab.create_pods(pods[:-1] if pause else pods)
@@ -34,7 +49,7 @@ def time_to_bind(lab: Lab, pods: list[Json], pause: float) -> tuple[float, set[s
         lab.create_pods(pods[-1:])
     began = time.monotonic()
     names, nodes = {pod["metadata"]["name"] for pod in pods}, {}
-    query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "120"}
+    query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "timeoutSeconds": "1200"}
     with lab.api.http.stream("GET", "/api/v1/pods", params=query) as watch:
         for line in watch.iter_lines():
             pod = json.loads(line)["object"]
@@ -46,8 +61,8 @@ def time_to_bind(lab: Lab, pods: list[Json], pause: float) -> tuple[float, set[s
 
 
 def run(lab: Lab, name: str, size: int, *, as_gang: bool, pause: float = 0.0) -> float:
-    gang = {"fabricfit.io/gang": name, "fabricfit.io/gang-size": str(size)} if as_gang else {}
-    pods = [manifests.pod(f"{name}-{index}", len(GPUS), annotations=gang) for index in range(size)]
+    singles = [manifests.pod(f"{name}-{index}", len(GPUS)) for index in range(size)]
+    pods = gang_of(name, size) if as_gang else singles
     seconds, nodes = time_to_bind(lab, pods, pause)
     if as_gang and len({node.rpartition("-")[0] for node in nodes}) != 1:
         raise SystemExit(f"gang {name} spans domains: {sorted(nodes)}")
@@ -60,14 +75,11 @@ def main() -> None:
     parser.add_argument("--domains", type=int, default=250)
     parser.add_argument("--nodes", type=int, default=18, help="in each domain")
     parser.add_argument("--gangs", type=int, default=5, help="of each kind")
+    parser.add_argument("--largest", type=int, default=4096, help="0 for no such gang")
     options = parser.parse_args()
     size = options.nodes
     with ControlPlane() as plane, Lab(plane) as lab:
-        lab.api.create_all(
-            manifests.node(f"rack{rack}-{tray}", TRAY, labels={CLIQUE: f"rack{rack}.32766"})
-            for rack in range(options.domains)
-            for tray in range(size)
-        )
+        add_racks(lab, options.domains, size)
         lab.start_fabricfit()
         run(lab, "warm-up", size, as_gang=True)
         rounds = [
@@ -78,6 +90,10 @@ def main() -> None:
             }
             for n in range(options.gangs)
         ]
+        if options.largest:
+            seconds, nodes = time_to_bind(lab, gang_of("largest", options.largest, "preferred"), 0)
+            domains = len({node.rpartition("-")[0] for node in nodes})
+            print(f"a gang of {options.largest} took {seconds:.0f} s, and {domains} domains")
     print(f"{options.domains} domains of {size} nodes, {size} pods; a gang's target is {TARGET} s")
     for kind in rounds[0]:
         times = [each[kind] for each in rounds]
