@@ -34,7 +34,10 @@ def admitted(owner, node=None):
             f"{KUEUE}/pod-group-total-count": str(count),
             f"{KUEUE}/pod-group-fast-admission": "true",
             f"{KUEUE}/pod-group-serving": "true",
+            f"{KUEUE}/pod-group-pod-index-label": "apps.kubernetes.io/pod-index",
             f"{KUEUE}/pod-suspending-parent": "statefulset",
+            f"{KUEUE}/prebuilt-workload-name": name,
+            f"{KUEUE}/role-hash": "main",
         }
     if node:
         annotations[f"{KUEUE}/podset-unconstrained-topology"] = "true"

@@ -27,6 +27,7 @@ async def test_the_annotation_is_put_back_and_the_chip_is_never_on_offer_meanwhi
         world.api.patches.clear()
         world.api.recreate_node()
         await sleep(1)
+        assert typed(world) == "module:3=fan"
         restored, published = world.api.patches
         assert restored == {WITHHOLD: "module:3=fan"}
         assert json.loads(published["fabricfit.io/status"])["withheld"] == {"3": "fan"}
