@@ -85,8 +85,7 @@ def _pod_text(told: Explanation, ledger: Ledger, now: float) -> Iterator[Rendera
         where = f", in {listed(told.nearest_domains)}" if told.nearest_domains else ""
         yield heading(f"The nearest sets{where}")
         yield nearest_table(told.nearest)
-    nearest = sorted(told.nearest, key=lambda each: each.clear) if told.needs else told.nearest
-    nodes = [each.node for each in told.holds] + [each.node for each in nearest]
+    nodes = [each.node for each in told.holds] + [each.node for each in told.nearest]
     drawn = told.node or next(iter(nodes), None)
     if drawn in ledger.node_infos and told.size and told.state != "finished":
         yield ""

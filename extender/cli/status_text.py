@@ -99,7 +99,7 @@ def _supply(supply: Supply) -> Iterator[RenderableType]:
     yield table(["POD SIZE", "STILL FIT", "WAITING", ""], rows)
     if supply.stranded:
         text = f"{counted(supply.stranded, 'GPU')} stranded: free, but of no use to the pods that"
-        yield indented(Text(f"{text} wait. Try `fabricfit defrag`.", "yellow"))
+        yield indented(Text(f"{text} wait. Try `fabricfit explain` or `defrag`.", "yellow"))
 
 
 def _size_note(each: SizeSupply, free: int) -> Text:

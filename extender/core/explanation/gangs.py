@@ -142,7 +142,8 @@ def _supposing(turn: Turn, change: Callable[[Pod], Pod]) -> Turn:
 
 def _note(outlook: GangOutlook, turn: Turn, sets: Sequence[tuple[str, int]]) -> None:
     infos = turn.ledger.node_infos
-    outlook.nearest = [near_set(infos[node], 0, mask, turn.now) for node, mask in sorted(sets)]
+    found = (near_set(infos[node], 0, mask, turn.now) for node, mask in sorted(sets))
+    outlook.nearest = sorted(found, key=lambda near: near.clear)
     outlook.domains = _domain_names(turn, (node for node, _ in sets))
 
 

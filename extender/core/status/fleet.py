@@ -96,7 +96,7 @@ def _list_pods(pods: list[Pod], query: Query, reasons: Reasons) -> Steps[Listing
     if query.text:
         pods = [pod for pod in pods if query.text in pod_words(pod)]
     items = []
-    for pod in nsmallest(query.limit, pods, key=attrgetter("created")):
+    for pod in nsmallest(query.limit, pods, key=attrgetter("created", "name")):
         yield
         items.append((yield from reasons.describe(pod)))
     return Listing(len(pods), items)
