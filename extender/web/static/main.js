@@ -11,6 +11,7 @@ import { showSupply } from "./supply.js";
 import { fillView, viewRoute } from "./view.js";
 
 const PERIOD = 2000;
+const LONGEST_REST = 15000;
 const PATIENCE = 8000;
 const TYPING_PAUSE = 150;
 
@@ -28,7 +29,7 @@ async function ask(route, mayBeGone) {
 }
 
 async function refresh() {
-  const mine = ++latest;
+  const [mine, began] = [++latest, performance.now()];
   const [q, route] = [place("q").trim().slice(0, search.maxLength), viewRoute()];
   try {
     const [fleet, map, matches, detail] = await Promise.all([
@@ -47,7 +48,10 @@ async function refresh() {
     showLost(error);
   }
   // A tab that nobody looks at costs the extender nothing.
-  if (!document.hidden) refreshIn(PERIOD);
+  if (document.hidden) return;
+  // Explaining a gang on a large fleet can take a second, so it is not asked for again at once.
+  const rest = place("pod") ? Math.min(LONGEST_REST, 10 * (performance.now() - began)) : 0;
+  refreshIn(Math.max(PERIOD, rest));
 }
 
 function draw(fleet, map, matches, route, detail) {

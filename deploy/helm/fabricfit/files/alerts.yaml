@@ -60,7 +60,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pods wait while more than a tenth of the GPUs are free in the wrong shape.
-          description: "`kubectl fabricfit defrag` shows what would free sets of {{ $labels.resource }}."
+          description: "`kubectl fabricfit defrag` shows what would free sets of {{ $labels.resource }}, and `status` what a gang needs."
       - alert: FabricfitGpusWithheld
         expr: max by (resource) (fabricfit_withheld_gpus) > 0
         for: 1h
@@ -73,8 +73,8 @@ groups:
         for: 2h
         labels: {severity: info}
         annotations:
-          summary: Pods have been waiting for sets that no node has free.
-          description: Add {{ $labels.resource }} nodes. The Cluster Autoscaler may not see the need.
+          summary: Pods or gangs have been waiting for sets that are not free where they may run.
+          description: "`kubectl fabricfit status` says where {{ $labels.resource }} nodes are lacking. The Cluster Autoscaler may not see the need."
       - alert: FabricfitLongWait
         expr: max(fabricfit_longest_wait_seconds) > 4 * 3600
         for: 5m
