@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from math import inf
 
-from extender.core.fleet import Fleet, Host
+from extender.core.fleet import Fleet
 from extender.core.placement.lifetimes import Group, Running, band_of, group_of
 
 _INTERVAL = 3600.0
@@ -14,7 +14,8 @@ class AgeSampler:
     def __init__(self) -> None:
         self._begun = -inf
         self._largest: Fleet | None = None
-        self._unvisited: list[Host] = []
+        self._counted = Fleet()
+        self._unvisited: list[str] = []
         self._running: defaultdict[Group | int, Counter[int]] = defaultdict(Counter)
 
     def step(self, fleet: Fleet, now: float) -> Running | None:
@@ -25,9 +26,9 @@ class AgeSampler:
         if not self._unvisited:
             if abs(now - self._begun) < _INTERVAL:
                 return None
-            self._unvisited = list(self._largest.hosts.values())
-            self._begun, self._largest = now, None
-        for host in self._unvisited[-_HOSTS_PER_STEP:]:
+            self._unvisited = sorted(self._largest.hosts)
+            self._begun, self._counted, self._largest = now, self._largest, None
+        for host in filter(None, map(self._counted.hosts.get, self._unvisited[-_HOSTS_PER_STEP:])):
             for _, workload, since in host.occupants:
                 band = band_of(now - since)
                 self._running[group_of(workload)][band] += 1
