@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from extender.core.holds import Hold, NodeHold, Owner, OwnerKind, Purpose
+from extender.core.ledger import Ledger
 from extender.core.node import PastMove
 from extender.core.pod import Pod
 from extender.core.policies.actions import Actions, Evict, PlaceHolds, RetryAt
 from extender.core.policies.turn import Turn
-from extender.core.room.moves import Moving, why_unknowable
+from extender.core.room.moves import HOUR, Moving, why_unknowable
 from extender.core.room.search import Plan
 from extender.core.room.ways import Obstacle
 from extender.core.steps import Steps
@@ -35,17 +36,29 @@ def defragment(turn: Turn) -> Actions:
         return
     if turn.is_served() or any(why_unknowable(ledger, pod) for pod in turn.pods):
         return
+    if spare_gpus(ledger, turn.key, turn.resource, turn.priority) < turn.gpus:
+        return
     if turn.now < turn.group.progress.moves_at:
         yield RetryAt(turn.group.progress.moves_at)
         return
     yield turn.remember(moves_at=turn.now + options.defrag_every)
-    if ledger.free_gpus[turn.resource] + ledger.draining_gpus[turn.resource] < turn.gpus:
-        return
     planned = yield from plan_moves(turn)
     if isinstance(planned, MovePlan) and planned.moves:
         yield from carry_out(turn, planned)
-    elif planned in (Obstacle.LIMIT, Obstacle.IMMOVABLE):  # Time alone can lift these.
-        yield RetryAt(turn.now + 10 * options.defrag_every)
+    elif planned in (Obstacle.LIMIT, Obstacle.IMMOVABLE):
+        # Time alone can lift these, but only while a past move still counts.
+        counts_since = turn.now - 2 * max(HOUR, options.move_limits.cooldown)
+        if any(move.at > counts_since for move in ledger.past_moves()):
+            yield RetryAt(turn.now + 10 * options.defrag_every)
+
+
+def spare_gpus(ledger: Ledger, key: Owner, resource: str, priority: int) -> int:
+    """Moves free no GPU, so a plan has only those that are idle and not kept from the group."""
+    if ledger.drains_below(priority):
+        return ledger.free_gpus[resource] + ledger.draining_gpus[resource]
+    own = ((ledger.node_infos[node], hold) for node, hold in ledger.holds_of(key))
+    idle = (info.layout.mask(hold.devices) & ~info.used for info, hold in own)
+    return ledger.free_gpus[resource] + sum(mask.bit_count() for mask in idle)
 
 
 def plan_moves(turn: Turn) -> Steps[MovePlan | Obstacle]:
