@@ -6,7 +6,7 @@ a change costs one turn for each line that it concerns, however long the lines a
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -109,10 +109,12 @@ class Queue:
         """Whether `due` has something to say, although the ledger may not have changed."""
         return bool(self._new_heads or self._share_changed or self._woken)
 
-    def due(self, now: float) -> Iterator[Owner | None]:
+    def due(
+        self, now: float, may_gain: Callable[[Owner, list[str]], bool] = lambda head, nodes: True
+    ) -> Iterator[Owner | None]:
         """The groups that changed, and the heads of the lines that the changed nodes concern.
 
-        None is a good moment to pause.
+        None is a good moment to pause. `may_gain` can rule out that the nodes concern a head.
         """
         ledger = self._ledger
         self._end_promises(now)
@@ -132,8 +134,9 @@ class Queue:
                 rules = line.entry.rules
                 if rules is not None and rules not in concerns:
                     concerns[rules] = self._concerns(rules, changed)
-                if concerns[rules] or shape in new_heads:
-                    yield line.groups[0][1]
+                head = line.groups[0][1]
+                if shape in new_heads or (concerns[rules] and may_gain(head, changed)):
+                    yield head
             if number % _STRIDE == 0:
                 yield None
 
