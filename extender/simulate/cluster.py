@@ -47,6 +47,7 @@ class Cluster:
         self.handle = Handle(self.ledger, options)
         self.jobs: dict[str, Job] = {}  # By the UID of each of its pods.
         self._resource = machines[0].layout.resource
+        self._peer = policy if isinstance(policy, Peer) else None
         self._scheduler = next(iter(options.schedulers))
         for machine in machines:
             self.ledger.observe_node(_node(machine))
@@ -78,25 +79,31 @@ class Cluster:
             del self.jobs[pod.uid]
             self.ledger.forget_pod(pod.uid, now)
 
-    def may_have_room(self, task: Task) -> bool:
-        """A quick test of the sets that are held for nobody."""
-        policy, size = self.ledger.placer, task.workload.size
-        if isinstance(policy, Peer):
-            return policy.may_fit(self.fleet, size)
-        if not (fits := self.fleet.fits(size)) or task.pods == 1:
+    @property
+    def free_gpus(self) -> int:
+        """Those that are neither in use nor held."""
+        return self.ledger.free_gpus[self._resource]
+
+    def may_have_room(self, job: Job) -> bool:
+        """A quick test. A job that needs no set but those held for it may fail it."""
+        size, pods = job.task.workload.size, job.task.pods
+        if self._peer:
+            return self._peer.may_fit(self.fleet, size)
+        if not (fits := self.fleet.fits(size)) or pods == 1:
             return fits
+        infos = self.ledger.node_infos
+        pods -= sum(infos[n].is_clear(hold.devices) for n, hold in self.ledger.holds_of(job.key))
         hosts = (host for _, tier in self.fleet.tiers(size) for host in tier)
         rooms = (room_for(host.board, host.busy, size) for host in hosts)
-        return any(room >= task.pods for room in accumulate(rooms))
+        return any(room >= pods for room in accumulate(rooms))
 
     def place(self, job: Job, now: float) -> list[Placement] | None:
         """A free set for each pod, by the rule under trial."""
-        policy, workload = self.ledger.placer, job.task.workload
         if job.task.pods == 1:
             placement = allocate.find_placement(self.ledger, job.pods[0], None, now)
             return [placement] if placement else None
-        if isinstance(policy, Peer) and not self.ledger.holds_of(job.key):
-            sets = policy.place_gang(self.fleet, workload, job.task.pods, now)
+        if self._peer and not self.ledger.holds_of(job.key):
+            sets = self._peer.place_gang(self.fleet, job.task.workload, job.task.pods, now)
             return [self._placement(host.name, mask) for host, mask in sets] if sets else None
         turn = Turn(self.handle, job.key, now)
         turn.plan_for(job.pods)

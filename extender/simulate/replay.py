@@ -20,6 +20,8 @@ from extender.simulate.trace import HOUR, Task
 
 _ARRIVALS_PER_REPORT = 500
 
+_Likeness = tuple[int, int, int]  # Urgency, lowest first; the size of a pod; how many pods.
+
 
 class Run(NamedTuple):
     """A pod's stay on one set. A gang has one for each pod, and so has each restart."""
@@ -53,13 +55,13 @@ class Replay:
         self._controller = Controller(self._cluster, room.tally) if room.ways else None
         self._now = 0.0
         self._tickets = count()
-        self._queues: dict[tuple[int, int, int], OrderedDict[int, Job]] = {}  # Of jobs alike.
+        self._queues: dict[_Likeness, OrderedDict[int, Job]] = {}  # By ticket.
         self._untried: list[Job] = []
         self._started_at: dict[Job, float] = {}  # The jobs that run.
         self._ends: list[tuple[float, int, Job]] = []
         self._notices: list[tuple[float, int, Job]] = []  # When each begins to terminate.
         self._runs: list[Run] = []
-        self._redone = 0.0
+        self._redone: list[float] = []  # GPU-hours.
 
     def play(self, tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> Outcome:
         """Run to the last event. `progress` hears how many jobs have arrived."""
@@ -84,7 +86,7 @@ class Replay:
         for job in list(self._started_at):
             self._stop(job)
         if self._redone:
-            self._room.tally["redone_gpu_hours"] += round(self._redone)
+            self._room.tally["redone_gpu_hours"] += round(sum(self._redone))
         left = [Waiter(it.task, it.since) for jobs in self._queues.values() for it in jobs.values()]
         return Outcome(self._runs, left, self._now)
 
@@ -116,7 +118,7 @@ class Replay:
         if self._controller:
             self._untried.append(job)
 
-    def _likeness(self, task: Task) -> tuple[int, int, int]:
+    def _likeness(self, task: Task) -> _Likeness:
         """With preemption the urgent go first, or a job would start only to be evicted at once."""
         return -task.priority if self._options.preemption else 0, task.workload.size, task.pods
 
@@ -125,13 +127,20 @@ class Replay:
 
         A job that needs a held set is woken for it in its turn.
         """
-        heads = [(kind[0], next(iter(jobs)), kind) for kind, jobs in self._queues.items()]
-        heapq.heapify(heads)
-        while heads:
+        cluster, heads = self._cluster, self._heads()
+        while heads and (free := cluster.free_gpus):
             urgency, ticket, kind = heapq.heappop(heads)
             job = self._queues[kind][ticket]
-            if self._cluster.may_have_room(job.task) and self._try(job) and kind in self._queues:
+            if not (cluster.may_have_room(job) and self._try(job)):
+                continue
+            if cluster.free_gpus > free - job.task.gpus:  # It may have given up held sets.
+                heads = self._heads()
+            elif kind in self._queues:
                 heapq.heappush(heads, (urgency, next(iter(self._queues[kind])), kind))
+
+    def _heads(self) -> list[tuple[int, int, _Likeness]]:
+        free, queues = self._cluster.free_gpus, self._queues.items()
+        return sorted([(it[0], next(iter(jobs)), it) for it, jobs in queues if it[1] <= free])
 
     def _try(self, job: Job) -> bool:
         while placements := self._cluster.place(job, self._now):
@@ -206,6 +215,6 @@ class Replay:
             done = self._now - self._started_at[job]
             lost = min(self._room.terms.redo, done)
             self._room.tally["moves" if eviction.why == Purpose.DEFRAG else "evictions"] += 1
-            self._redone += lost * job.task.gpus / HOUR
+            self._redone.append(lost * job.task.gpus / HOUR)
             self._stop(job)
             self._submit(job.task, job.remaining - done + lost)

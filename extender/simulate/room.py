@@ -12,10 +12,11 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from extender.core.allocate import Placement
+from extender.core.board import union
 from extender.core.expiry import end_holds
 from extender.core.holds import Owner, Purpose, edited
 from extender.core.pending import Cycle
-from extender.core.policies import lookahead
+from extender.core.policies import defrag, lookahead
 from extender.core.policies.actions import Action, PlaceHolds, RetryAt, apply
 from extender.core.policies.handle import Options
 from extender.core.policies.reconcile import reconcile
@@ -133,7 +134,7 @@ class Controller:
     def due(self, now: float) -> set[Owner]:
         """The groups whose turn it is."""
         self._store_holds()
-        keys = set(filter(None, self._handle.queue.due(now)))
+        keys = set(filter(None, self._handle.queue.due(now, self._may_gain)))
         while self._retries and self._retries[0][0] <= now:
             moment, key = heapq.heappop(self._retries)
             if self._retry_at.get(key) == moment:
@@ -150,6 +151,27 @@ class Controller:
         for action in actions:
             self._note(key, action)
         return actions
+
+    def _may_gain(self, key: Owner, changed: list[str]) -> bool:
+        """Whether a turn could do anything for a group, now that these nodes have changed.
+
+        This only saves time. With nothing but GPUs in a replay, most changes help nobody.
+        """
+        ledger, options = self._ledger, self._handle.options
+        if (group := ledger.groups.get(key)) is None or group.progress.kept_since is not None:
+            return True
+        pod = next(iter(group.waiting.values()))
+        gpus, resource = pod.size * len(group.waiting), pod.demand.resource
+        if options.preemption and pod.priority > ledger.bound.lowest_priority:
+            return True
+        if options.defrag and 1 < gpus <= defrag.spare_gpus(ledger, key, resource, pod.priority):
+            return True
+        leaving = ledger.bound.leaving if gpus > 1 else ()
+        for info in map(ledger.node_infos.__getitem__, changed):
+            staying = union([mask for uid, mask in info.owners.items() if uid not in leaving])
+            if info.host.board.choices(staying | info.withheld, pod.size):
+                return True
+        return False
 
     def _note(self, key: Owner, action: Action) -> None:
         match action:

@@ -115,8 +115,8 @@ def test_an_independent_scorer_agrees(tmp_path):
     assert theirs["invalid_sets"] == theirs["double_bookings"] == theirs["started_early"] == 0
 
 
+@pytest.mark.report(69)
 def test_the_report_opens_with_its_conclusion_and_says_how_to_repeat_it(tmp_path):
-    """Field report 69."""
     report = tmp_path / "report.html"
     flags = ["--nodes", "2,3", "--policy", "fabricfit,stock,buddy", "--seed", 4, "--report", report]
     text = simulate("synthetic", "--board", "hgx-b200", *flags)
