@@ -92,6 +92,12 @@ data:
       prioritizeVerb: prioritize
       urlPrefix: http://127.0.0.1:8888
       weight: 1
+    - httpTimeout: 1s
+      ignorable: true
+      nodeCacheCapable: true
+      prioritizeVerb: prioritize-leader
+      urlPrefix: http://127.0.0.1:8888
+      weight: 10
     kind: KubeSchedulerConfiguration
     leaderElection:
       leaderElect: true
@@ -590,7 +596,7 @@ spec:
         app.kubernetes.io/name: fabricfit
         app.kubernetes.io/version: 0.1.0
       annotations:
-        checksum/config: 940a1512eddc2e22b083bfd4d667b22314e71f9135c53198633d2cb68cad0ac6
+        checksum/config: 78b87296bf3d8d22c66b57fac40306d8d2254615deae6ef501baf89dfeb974b3
         kubectl.kubernetes.io/default-container: extender
     spec:
       serviceAccountName: fabricfit-scheduler

@@ -33,6 +33,7 @@ class Gang(NamedTuple):
     size: int | None  # None where another object states it.
     source: str  # Which convention named it.
     leader: bool = False  # The other members may be created only once this one is placed.
+    exclusive_label: str | None = None  # Its members follow its leader to one value of this label.
     own_partition: bool = False  # Whether it asks for an NVLink logical partition to itself.
     domain: DomainRule = DomainRule.REQUIRED
     segment: int | None = None  # Members with one number share a domain.

@@ -136,9 +136,8 @@ class Components(Cluster):
         It signs its lease with the host's name, so each of two replicas needs a `host_name`.
         """
         config = shipped_scheduler_config()
-        config["extenders"][0]["urlPrefix"] = (
-            extender if isinstance(extender, str) else extender.url
-        )
+        for entry in config["extenders"]:
+            entry["urlPrefix"] = extender if isinstance(extender, str) else extender.url
         kubeconfig = self.write_kubeconfig(self.credentials.scheduler(), via)
         launcher = _under_host_name(host_name) if host_name else []
         return self._start_scheduler(

@@ -56,9 +56,7 @@ def read_topology(pod: PodMetadata, group: Group, has_devices: bool) -> Topology
     if not _KUEUE_TOPOLOGIES.isdisjoint(pod.stated):
         # Kueue has put its choice in each pod's node selector. A preference cannot contradict it.
         return Topology(DomainRule.NONE if stated is DomainRule.NONE else DomainRule.PREFERRED)
-    exclusive = jobset_exclusive_label(pod) or pod.stated.get(
-        "leaderworkerset.sigs.k8s.io/exclusive-topology"
-    )
+    exclusive = exclusive_label(pod)
     whole = exclusive == _CLIQUE or (group.since_0_1 and not segment_size)
     default = DomainRule.REQUIRED if whole else DomainRule.PREFERRED
     return Topology(stated or default, segment, segment_size)
@@ -118,3 +116,9 @@ def _index(pod: PodMetadata) -> int | None:
                 if variable.get("name") == "PET_NODE_RANK":
                     return whole_number(variable.get("value"))
     return whole_number(next(filter(None, map(pod.stated.get, _INDEX_KEYS)), None))
+
+
+def exclusive_label(pod: PodMetadata) -> str | None:
+    """The node label of which a JobSet's Job or a LeaderWorkerSet's group takes one value."""
+    by_leader_worker_set = pod.stated.get("leaderworkerset.sigs.k8s.io/exclusive-topology")
+    return jobset_exclusive_label(pod) or by_leader_worker_set

@@ -28,6 +28,7 @@ def verb_routes(service: Manager) -> APIRouter:
     for name, verb, has_error_key in [
         ("filter", verbs.filter, True),
         ("prioritize", verbs.prioritize, False),
+        ("prioritize-leader", verbs.prioritize_leader, False),
         ("bind", verbs.bind, True),
         ("preempt", verbs.preempt, False),
     ]:

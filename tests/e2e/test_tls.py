@@ -97,7 +97,7 @@ async def test_a_renewed_certificate_is_served_once_its_key_has_come(tmp_path, m
 
 
 def test_the_manuals_entry_differs_from_the_shipped_one_only_in_how_it_connects():
-    (documented,), (shipped,) = addition()["extenders"], shipped_scheduler_config()["extenders"]
+    (documented,), (shipped, _) = addition()["extenders"], shipped_scheduler_config()["extenders"]
 
     differences = {key for key in documented | shipped if documented.get(key) != shipped.get(key)}
 

@@ -119,6 +119,27 @@ def test_a_leader_without_gpus_does_not_choose_its_workers_rack(lab, exclusive):
 
 
 @pytest.mark.report(60)
+def test_an_exclusive_leader_without_gpus_takes_a_rack_that_has_room_for_its_workers(lab):
+    add_racks(lab, a=3, b=2, c=4)
+    lab.start_fabricfit()
+    (lws,) = manifests("workloads.md", "name: routed")
+    del lws["spec"]["leaderWorkerTemplate"]["subGroupPolicy"]
+    lws["metadata"]["annotations"] = {f"{LWS}/exclusive-topology": CLIQUE}
+    first, *workers = leader_worker_set_pods(create(lab.api, lws))
+    term = {"matchExpressions": [{"key": CLIQUE, "operator": "In", "values": ["b.1"]}]}
+    first["spec"]["affinity"]["nodeAffinity"] = {  # Or it would take the right rack by luck.
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]
+    }
+    lab.create_pods([first])
+    node = lab.node(lab.wait_bound("routed-0")["spec"]["nodeName"])
+    assert node["metadata"]["labels"][CLIQUE] == "a.1"
+    for worker in workers:  # As the controller does.
+        worker["spec"]["nodeSelector"] = {CLIQUE: "a.1"}
+    lab.create_pods(workers)
+    assert wait_racks(lab, "routed", 3) == ["a"] * 3
+
+
+@pytest.mark.report(60)
 def test_a_lone_pod_leaves_an_idle_rack_whole(lab):
     add_racks(lab, tray(), rack=2)
     lab.add_node("spare", h100(GPU))

@@ -1,5 +1,7 @@
-"""The four verbs, from request body to reply, with no HTTP."""
+"""The verbs, from request body to reply, with no HTTP."""
 
+from extender.core.gangs.leaders import best_for_workers
+from extender.core.placement.placer import TOP_GRADE
 from extender.records.base import Json
 from extender.scheduler.manager import Manager
 from extender.scheduler.verbs import wire
@@ -35,6 +37,14 @@ class Verbs:
         await self._service.admit()
         grades = grade_nodes(self._extender, request.pod, set(request.names))
         return wire.prioritize_reply(request, grades)
+
+    async def prioritize_leader(self, body: bytes) -> list[Json]:
+        """The scheduler asks this for every pod, and goes on without an answer."""
+        request = wire.read_nodes_request(body, self._read_pod, gpus=False)
+        if request.pod is None:
+            return []
+        best = best_for_workers(self._extender.ledger, request.pod, set(request.names))
+        return wire.prioritize_reply(request, dict.fromkeys(best, TOP_GRADE)) if best else []
 
     async def bind(self, body: bytes) -> Json:
         request = wire.read_bind_request(body)

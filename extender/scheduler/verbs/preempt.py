@@ -41,7 +41,9 @@ async def revise_victims(
             return {} if is_ours else passed
         return await _revise(extender, pending, cycle, candidates, passed)
     finally:
-        judged = {n for n, v in candidates.items() if not preemption.for_volumes(ledger, pod, v)}
+        judged = set(candidates)
+        if pod.volume_claims:
+            judged -= {n for n, v in candidates.items() if preemption.for_volumes(ledger, pod, v)}
         if group.cycles.get(pod.uid) is cycle:
             vouched = extender.node_index.compact(judged, len(ledger.nodes))
             group.record(replace(cycle, candidates=vouched))

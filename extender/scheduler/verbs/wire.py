@@ -36,9 +36,10 @@ class PreemptRequest(NamedTuple):
     candidates: dict[str, Victims]
 
 
-def read_nodes_request(body: bytes, read_pod: ReadPod) -> NodesRequest:
+def read_nodes_request(body: bytes, read_pod: ReadPod, *, gpus: bool = True) -> NodesRequest:
+    """Without `gpus`, a gang's member that asks for none is read too."""
     message = _envelope(body)
-    pod, names, nodes = _pod(message, read_pod), message.get("nodenames"), None
+    pod, names, nodes = _pod(message, read_pod, gpus=gpus), message.get("nodenames"), None
     if names is None:
         try:
             nodes = message["nodes"]["items"] or []
@@ -130,13 +131,13 @@ def _envelope(body: bytes) -> Json:
     return {key.lower(): value for key, value in message.items()}  # Go ignores the case too.
 
 
-def _pod(message: Json, read_pod: ReadPod) -> Pod | None:
+def _pod(message: Json, read_pod: ReadPod, *, gpus: bool = True) -> Pod | None:
     obj = message.get("pod")
     if not isinstance(obj, dict) or not isinstance(obj.get("spec"), dict):
         raise BadRequest("the request needs a Pod, with metadata and a spec")
     try:
         pod = read_pod(obj)
-        if pod is None or not (pod.size or pod.demand.problem):
+        if pod is None or (gpus and not (pod.size or pod.demand.problem)):
             return None
         _check(pod)
     except _WRONG_SHAPE as error:

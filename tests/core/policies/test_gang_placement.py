@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from extender.core.gangs.leaders import best_for_workers
 from extender.core.gangs.members import gang_members
 from extender.core.policies.actions import Evict, OpenHolds, Tell
 from extender.core.policies.handle import Handle, NoFabric
 from extender.records.boards import board_topology
+from extender.records.nodes import DOMAIN_LABEL
 from tests.core.policies.world import World, apart, gang_of, near, spread
 from tests.simulation.boards import crossing
 
@@ -250,3 +252,13 @@ def test_a_gang_that_could_start_only_in_part_is_evicted_in_the_end():
     assert not world.did(Evict)
     world.settle(2)
     assert world.evicted == {"g0"}
+
+
+@pytest.mark.parametrize(("workers", "rack"), [(1, "b"), (3, "a"), (5, "c")])
+def test_a_leader_without_gpus_goes_where_its_workers_have_room(workers, rack):
+    world = racks(a=3, b=2, c=4)
+    world.wait("leader", 0, annotations=gang_of("g", workers + 1))
+    pod = world.ledger.pods["leader"]
+    assert best_for_workers(world.ledger, pod, world.ledger.nodes) == set()
+    pod.gang = pod.gang._replace(leader=True, exclusive_label=DOMAIN_LABEL)
+    assert {node[0] for node in best_for_workers(world.ledger, pod, world.ledger.nodes)} == {rack}

@@ -51,3 +51,11 @@ extenders:
         ignoredByScheduler: false
       - name: huawei.com/Ascend910
         ignoredByScheduler: false
+  # The workers of an exclusive LeaderWorkerSet follow their leader, which may have no GPUs. This
+  # entry only scores, so it is skipped for a pod that the one above has left a single node.
+  - urlPrefix: http://127.0.0.1:8888
+    prioritizeVerb: prioritize-leader
+    weight: 10
+    httpTimeout: 1s
+    nodeCacheCapable: true
+    ignorable: true
