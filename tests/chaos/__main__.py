@@ -17,6 +17,7 @@ from extender.lab import ControlPlane, Lab
 from tests.chaos.auditor import audit
 from tests.chaos.ending import ENDING
 from tests.chaos.faults import FAULTS, Missed, kill_extender
+from tests.chaos.room_auditor import RoomAuditor
 from tests.chaos.workload import Workload
 from tests.chaos.world import READABLE_HISTORY, World
 
@@ -165,7 +166,7 @@ def main():
         run = Run(lab, options)
         run.churn()
         run.end()
-        if problems := judge(run, audit(plane.etcd.url)):
+        if problems := judge(run, audit(plane.etcd.url, RoomAuditor())):
             logs = tempfile.mkdtemp(prefix="fabricfit-chaos-")
             for log in lab.folder.glob("*.log"):
                 shutil.copy(log, logs)

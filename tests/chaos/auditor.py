@@ -51,7 +51,13 @@ def record(obj, name):
 
 
 def size_of(pod):
-    return int(*pod["spec"]["containers"][0]["resources"]["limits"].values())
+    return int(pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/pgpu"])
+
+
+def may_run_on(pod, node):
+    """The workload labels the pods that it has made impossible to run."""
+    selected = pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
+    return selected and "hopeless" not in pod["metadata"].get("labels", ())
 
 
 class Rest(NamedTuple):
@@ -132,14 +138,14 @@ class Auditor:
         partitions = record(self.nodes[node], "topology")["partitions"]
         return {frozenset(each["devices"]) for each in partitions}
 
-    def free_sets(self, node, size, uid=None):
+    def free_sets(self, node, size, uid=None, without=()):
         """How many there are for this pod, which may use what is held for it."""
         status = record(self.nodes[node], "status")
         holds = record(self.nodes[node], "hold").get("holds", ())
         busy = set(record(self.nodes[node], "withhold")).union(
             status.get("withheld", ()),
             *status.get("held", {}).values(),
-            *self.tenants[node].values(),
+            *(devices for other, devices in self.tenants[node].items() if other not in without),
             *(hold["devices"] for hold in holds if hold["key"] != uid),
         )
         return sum(len(each) == size and not each & busy for each in self.valid_sets(node))
@@ -168,13 +174,19 @@ class Auditor:
             groups[annotation(pod, "gang", uid)].append(pod)
         return [g for g in groups.values() if len(g) == int(annotation(g[0], "gang-size", 1))]
 
-    def has_room(self, pods):
+    def has_room(self, pods, without=()):
         """Every node counts, closed or not: at rest nothing has a reason to be closed."""
-        room, size, uid = Counter(), size_of(pods[0]), pods[0]["metadata"]["uid"]
+        room, first = Counter(), pods[0]
+        if annotation(first, "gang-segment", None):
+            return False
         for name, node in self.nodes.items():
             domain = node["metadata"]["labels"].get("nvidia.com/gpu.clique")
-            if domain or len(pods) == 1:
-                room[domain] += self.free_sets(name, size, uid)
+            if (domain or len(pods) == 1) and may_run_on(first, node):
+                sets = self.free_sets(name, size_of(first), first["metadata"]["uid"], without)
+                spans = annotation(first, "gang-domain", None)
+                room[None if spans else domain] += (
+                    min(sets, 1) if "affinity" in first["spec"] else sets
+                )
         return any(sets >= len(pods) for sets in room.values())
 
     def check_that_nothing_is_left(self):
@@ -188,8 +200,7 @@ class Auditor:
             self.violations += [f"{name} is left with {key} {v}" for key, v in left.items() if v]
 
 
-def audit(etcd_url):
-    auditor = Auditor()
+def audit(etcd_url, auditor):
     for write in history(etcd_url, "drained"):
         auditor.see(*write)
     return auditor

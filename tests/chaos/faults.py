@@ -2,6 +2,8 @@
 
 import time
 
+from extender.lab import free_port
+
 
 class Missed(Exception):
     """No request came while the fault lasted, so it does not count."""
@@ -115,7 +117,46 @@ def answer_403(world, draw):
     _endure(world.proxy.refuse("*", "", 403), 3)
 
 
+def slow_api_server(world, draw):
+    _endure(world.proxy.delay("*", "", 0.4), 6)
+
+
+def delete_node(world, draw):
+    """Its pods are collected, and it registers again."""
+    lab, node = world.lab, draw.choice(world.bare)
+    lab.delete_node(node)
+    time.sleep(1)
+    selector = f"fieldSelector=spec.nodeName={node}"
+    lab.api.delete(f"/api/v1/namespaces/default/pods?{selector}", {"gracePeriodSeconds": 0})
+    time.sleep(2)
+    world.add_bare_node(node)
+
+
+def break_webhook(world, draw):
+    """It fails closed for some pods' Bindings and changes of status."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"]}
+    hook = {
+        "name": "down.example.com",
+        "clientConfig": {"url": f"https://127.0.0.1:{free_port()}/"},
+        "rules": [rule | {"resources": ["pods/binding", "pods/status"]}],
+        "matchConditions": [{"name": "some", "expression": "request.name.endsWith('7')"}],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    kind = {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+    }
+    api = world.lab.api
+    stored = api.create(kind | {"metadata": {"name": "down"}, "webhooks": [hook]})
+    time.sleep(8)
+    api.delete(f"{api.collection(stored)}/down")
+
+
 FAULTS = [
+    slow_api_server,
+    delete_node,
+    break_webhook,
     kill_extender,
     kill_scheduler,
     kill_plugin,

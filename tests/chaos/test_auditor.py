@@ -6,6 +6,7 @@ import pytest
 
 from extender.lab import ControlPlane, Lab
 from tests.chaos.auditor import Rest, audit
+from tests.chaos.room_auditor import RoomAuditor
 from tests.chaos.world import READABLE_HISTORY
 
 
@@ -18,7 +19,7 @@ def lab():
 
 def verdict(lab):
     lab.add_namespace("drained")
-    return audit(lab.plane.etcd.url)
+    return audit(lab.plane.etcd.url, RoomAuditor())
 
 
 def test_bad_assignments_leftovers_and_rests_with_nothing_to_judge_are_found(lab):
@@ -67,3 +68,30 @@ def test_a_pod_that_sleeps_on_when_its_set_comes_free_is_found(lab):
     ]
     assert auditor.rests["saturated"] == Rest(judged={2: 3, 8: 1}, woken=0, idle=2)
     assert auditor.rests["fragmented"] == Rest(judged={2: 2, 8: 1}, woken=1, idle=5)
+
+
+def test_a_useless_hold_a_vain_eviction_and_gangs_that_are_wronged_are_found(lab):
+    for node in "ab":
+        lab.add_node(node, labels={"nvidia.com/gpu.clique": "r.1", "pool": node})
+    for name, node, chip in [("victim", "a", "0"), ("low-a", "a", "1"), ("low-b", "b", "1")]:
+        lab.create_pod(name, 1)
+        lab.bind(name, node, chip)
+    stranger = lab.create_pod("stranger", 8, nodeSelector={"pool": "none"})
+    hold = {"holds": [{"devices": ["7"], "key": stranger["metadata"]["uid"]}]}
+    for stored in (hold, None):
+        lab.annotate_node("b", {"fabricfit.io/hold": stored})
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "victim"}}
+    lab.api.post("/api/v1/namespaces/default/pods/victim/eviction", eviction)
+    for gang, size, priority in [("urgent", 8, 100), ("half", 1, 0)]:
+        notes = {"fabricfit.io/gang": gang, "fabricfit.io/gang-size": 2}
+        for number in range(2):
+            lab.create_pod(f"{gang}-{number}", size, annotations=notes, priority=priority)
+    lab.bind("half-0", "b", "2")
+    lab.add_namespace("saturated")
+
+    assert [each for each in verdict(lab).violations if "too few" not in each] == [
+        "b is held for stranger, which cannot run there",
+        "victim was evicted in vain",
+        "gang half runs in part, once saturated",
+        "urgent-0 could preempt for 8 GPUs, once saturated",
+    ]

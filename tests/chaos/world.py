@@ -17,29 +17,38 @@ _SETTINGS = {
     "reservation_timeout": "10s",
     "plan_ahead_from": 1,
     "room": {"starvation_after": "10s"},
+    "gangs": {"stuck_timeout": "10s"},
 }
 
 
 class World:
-    def __init__(self, lab):
-        self.lab = lab
+    def __init__(self, lab, env=None):
+        """`env` is for the extenders and the plugins."""
+        self.lab, self._env = lab, env
         self.proxy = lab.proxy()
-        self.bare = [
-            name
-            for rack in range(RACKS)
-            for name in lab.add_nodes(
-                NODES_PER_RACK,
-                h100(),
-                prefix=f"rack{rack}",
-                labels={"nvidia.com/gpu.clique": f"r.{rack}"},
-            )
-        ]
+        self.bare = [f"rack{r}-{n + 1}" for r in range(RACKS) for n in range(NODES_PER_RACK)]
+        for name in self.bare:
+            self.add_bare_node(name)
         self.servers = {f"hgx-{n}": HgxDouble(lab.folder / f"hgx-{n}") for n in range(PLUGINS)}
         self.nodes = [*self.bare, *self.servers]
         self.plugins = [self._start_node(name, hgx).plugin for name, hgx in self.servers.items()]
         self.extenders, self.schedulers = zip(*map(self._start_pair, ["one", "two"]), strict=True)
         self._accounts = count()
+        self._add_budget()
         self.rotate_token()
+
+    def add_bare_node(self, name):
+        rack = int(name.removeprefix("rack").partition("-")[0])
+        labels = {"nvidia.com/gpu.clique": f"r.{rack}", "pool": "ab"[rack >= RACKS - 2]}
+        self.lab.add_node(name, h100(), labels=labels)
+
+    def _add_budget(self):
+        self.lab.start_controllers("disruption")
+        spec = {"minAvailable": 3, "selector": {"matchLabels": {"guarded": ""}}}
+        kind = {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget"}
+        self.lab.api.apply(
+            kind | {"metadata": {"name": "guard", "namespace": "default"}, "spec": spec}
+        )
 
     def withhold(self, node, choose=min):
         """The reason is the time, from which the auditor tells how old the news is."""
@@ -81,12 +90,12 @@ class World:
     def _start_node(self, name, hgx):
         settings = {"fabric_manager": hgx.fabric_manager_settings(call_timeout="3s")}
         return self.lab.start_node(
-            name, backend="fabric-manager", settings=settings, via=self.proxy
+            name, backend="fabric-manager", settings=settings, via=self.proxy, env=self._env
         )
 
     def _start_pair(self, name):
         settings = _SETTINGS | {"lease": {"enabled": True, "identity": name}}
-        extender = self.lab.start_extender(settings, via=self.proxy)
+        extender = self.lab.start_extender(settings, via=self.proxy, env=self._env)
         scheduler = self.lab.start_scheduler(
             extender, host_name=name, edit=lambda c: c["leaderElection"].update(_SHORT_LEASE)
         )
