@@ -116,7 +116,7 @@ class Controller:
 
     def protect(self, job: Job, placement: Placement, now: float) -> bool:
         """Whether look-ahead has just held a set that this placement would spoil."""
-        found = lookahead.protect(self._handle, job.pods[0], placement, self._nodes, now)
+        found = lookahead.protect(self._handle, job.pods[0], placement, now)
         if found:
             key, actions = found
             for action in actions:

@@ -4,8 +4,7 @@ The scheduler retries small pods within milliseconds of a departure, so filter c
 before it places one. `look_ahead` does the same where pods are terminating, and there is more time.
 """
 
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Iterator
 
 from extender.core import allocate
 from extender.core.allocate import Placement
@@ -72,7 +71,7 @@ def count_patience(turn: Turn) -> Actions:
 
 
 def protect(
-    handle: Handle, small: Pod, placement: Placement, offered: Collection[str], now: float
+    handle: Handle, small: Pod, placement: Placement, now: float
 ) -> tuple[Owner, list[Action]] | None:
     """What to do for a larger pod whose set this placement would spoil, if there is one."""
     ledger, info = handle.ledger, handle.ledger.node_infos[placement.node]
@@ -86,14 +85,14 @@ def protect(
         return None
     for turn in _larger(handle, small, placement.node, now):
         taken = info.layout.mask(placement.devices)
-        if actions := list(_protect(turn, small, placement.node, taken, offered)):
+        if actions := list(_protect(turn, small, placement.node, taken)):
             return turn.key, actions
     return None
 
 
 def _larger(handle: Handle, small: Pod, node: str, now: float) -> Iterator[Turn]:
     """Of each larger size, the first pod that could use the node and need not give way."""
-    ledger, info = handle.ledger, handle.ledger.node_infos[node]
+    info = handle.ledger.node_infos[node]
     starving = now - small.created > handle.options.starvation_after
     lines = [
         (-line.entry.protect_size, line.groups[0], line)
@@ -111,9 +110,6 @@ def _larger(handle: Handle, small: Pod, node: str, now: float) -> Iterator[Turn]
             rules.mismatch(node, info.node.labels) or rules.untolerated(info.node.taints)
         ):
             continue
-        if _is_plentiful(ledger, small.demand.resource, -size):
-            done.add(size)
-            continue
         for order, key in line.groups:
             if starving and small.queue_order < order:
                 break
@@ -126,9 +122,7 @@ def _larger(handle: Handle, small: Pod, node: str, now: float) -> Iterator[Turn]
                 break
 
 
-def _protect(
-    turn: Turn, small: Pod, node: str, taken: int, offered: Collection[str]
-) -> Iterator[Action]:
+def _protect(turn: Turn, small: Pod, node: str, taken: int) -> Iterator[Action]:
     ledger, patience, (pod,) = turn.ledger, turn.options.patience, turn.pods
 
     def best(way: Waiting, without: int = 0) -> PlannedSet | None:
@@ -136,12 +130,8 @@ def _protect(
         dry.taken[node] = without
         return dry.best_on(pod, node)
 
-    leaving = Waiting(ledger, turn.now, patience)
-    if coming := best(leaving):
+    if coming := best(Waiting(ledger, turn.now, patience)):
         if coming.mask & taken and not turn.is_room_coming():
-            # Another set will do as well as making the small pod wait.
-            if not _has_other_set(ledger, small, coming, offered):
-                coming = best(leaving, taken) or coming
             yield from hold_coming(turn, Plan([coming]))
         return
     older = _Older(ledger, turn.now, patience, turn.group.since)
@@ -159,21 +149,6 @@ def _can_be_entered(turn: Turn, planned: PlannedSet) -> bool:
     """Piecemeal, unlike a set that comes clear all at once."""
     owners = turn.ledger.node_infos[planned.node].owners
     return bool(planned.mask & ~owners.get(planned.blockers[0].uid, 0))
-
-
-def _is_plentiful(ledger: Ledger, resource: str, size: int) -> bool:
-    """Whether more nodes have a free set of this size than there are pods that wait for one."""
-    fleet = ledger.fleets[resource]
-    hosts = (host for _, tier in fleet.tiers(size) for host in tier)
-    return any(True for _ in islice(hosts, fleet.waiting[size], None))
-
-
-def _has_other_set(ledger: Ledger, small: Pod, held: PlannedSet, offered: Collection[str]) -> bool:
-    host = ledger.node_infos[held.node].host
-    if host.board.fits(host.busy | held.mask, small.size):
-        return True
-    tiers = ledger.fleets[small.demand.resource].tiers(small.size, offered)
-    return any(other.name != host.name for _, hosts in tiers for other in hosts)
 
 
 def _is_kept_waiting(turn: Turn, pod: Pod) -> bool:

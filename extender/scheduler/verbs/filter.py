@@ -106,7 +106,7 @@ def _harmless(
     ledger, now = extender.ledger, extender.clock()
     placement = allocate.open_placement(ledger, pod, offered, now)
     for _ in range(_MOST_LOOKS):
-        protection = placement and lookahead.protect(extender.handle, pod, placement, offered, now)
+        protection = placement and lookahead.protect(extender.handle, pod, placement, now)
         if not protection:
             break
         _act(extender, perform, *protection)

@@ -102,6 +102,16 @@ def test_sets_drain_for_a_starving_gang_in_one_domain_and_it_then_starts():
     assert all(start(world, "g"))
 
 
+def test_a_node_that_empties_replaces_one_whose_pod_never_ends():
+    world = busy_racks("0", a=3)
+    world.gang("g", [8, 8], age=HOUR)
+    world.settle()
+    assert world.nodes_of("g") == ["a0", "a1"]
+    world.delete("a2-0")
+    world.settle()
+    assert "a2" in world.nodes_of("g")
+
+
 def test_two_gangs_never_each_hold_a_half():
     world = busy_racks("0", {"starvation_share": 1}, a=3)
     for name in "gh":

@@ -137,7 +137,7 @@ class World:
         while not (found or pod.gang) and (
             free := allocate.open_placement(ledger, pod, nodes, now)
         ):
-            key, actions = lookahead.protect(self.handle, pod, free, nodes, now) or (None, [])
+            key, actions = lookahead.protect(self.handle, pod, free, now) or (None, [])
             for action in actions:
                 apply(self.handle, ledger.groups[key], action, now)
             found = None if actions else free
