@@ -18,6 +18,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import psutil
+
 from benchmarks import dra
 from benchmarks.bulk import create_all
 from extender.lab import ControlPlane, Lab, free_port, h100, is_valid_set, manifests, wait_for
@@ -39,6 +41,7 @@ class Entry(NamedTuple):
 class Result(NamedTuple):
     rate: float
     nodes_per_board: float  # Nodes used, over the fewest that would hold the pods.
+    cpu: Counter[str]  # Each program's processor time, in milliseconds for each pod.
 
 
 def tune(config: Json, share: int, *, scored: bool = True) -> None:
@@ -141,6 +144,11 @@ def bind_all(lab: Lab, pods: list[Json]) -> float:
     return time.monotonic() - began
 
 
+def cpu_seconds(lab: Lab) -> dict[str, float]:
+    processes = (lab.plane.apiserver, lab.plane.etcd, *lab.processes)
+    return {each.name: sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes}
+
+
 def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> Result:
     draw = random.Random(count)
     sizes = {f"pod-{number}": draw.choice(SIZES) for number in range(WARM_UP + count)}
@@ -148,10 +156,12 @@ def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> 
         entry = CONTESTANTS[contestant](lab, nodes, sizes)
         pods = [entry.pod(name, size) for name, size in sizes.items()]
         bind_all(lab, pods[:WARM_UP])
+        before = cpu_seconds(lab)
         seconds = bind_all(lab, pods[WARM_UP:])
+        cpu = Counter({k: 1000 * (v - before[k]) / count for k, v in cpu_seconds(lab).items()})
         audit(bound := lab.pods(), sizes, entry)
     used = {pod["spec"]["nodeName"] for pod in bound}
-    return Result(count / seconds, len(used) / math.ceil(sum(sizes.values()) / BOARD))
+    return Result(count / seconds, len(used) / math.ceil(sum(sizes.values()) / BOARD), cpu)
 
 
 def measure(fleet: int, options: argparse.Namespace) -> dict[str, list[Result]]:
@@ -186,9 +196,13 @@ def main() -> None:
     for fleet, by_contestant in results.items():
         first = statistics.mean(each.rate for each in by_contestant[options.only[0]])
         for contestant, runs in by_contestant.items():
-            rate, spread = map(statistics.mean, zip(*runs, strict=True))
+            rate = statistics.mean(each.rate for each in runs)
+            spread = statistics.mean(each.nodes_per_board for each in runs)
             figures = f"{rate:>6.0f}  {spread:>15.2f}  {first / rate:.2f} times as fast"
             print(f"{fleet:>5}  {contestant:<22}  {figures}")
+            cpu = sum((each.cpu for each in runs), Counter())
+            shares = ", ".join(f"{name} {ms / len(runs):.2f}" for name, ms in cpu.items())
+            print(f"{'':7}processor time for each pod, in ms: {shares}")
 
 
 if __name__ == "__main__":
