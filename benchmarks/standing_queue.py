@@ -14,6 +14,7 @@ import statistics
 import time
 from collections.abc import Iterator
 
+import httpx
 import orjson
 
 from benchmarks.bulk import create_all, post_all
@@ -122,8 +123,9 @@ def measure(fleet: Fleet, queued: int) -> dict[str, float]:
     stalls = [fleet.settle(watch_stalls=True).longest_stall]
     for _ in range(FREED):
         fleet.free_a_board()
-    for _ in fleet.filter_times():
-        pass
+    for number, _ in enumerate(fleet.filter_times()):
+        if number % 500 == 0:
+            httpx.get(f"{extender.process.url}/metrics", timeout=60, trust_env=False)
     stalls.append(fleet.settle().longest_stall)
     p99 = statistics.quantiles(fleet.filter_times(), n=100)[98]
     fleet.settle()

@@ -32,7 +32,7 @@ class PlanAhead:
         # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
-        self.loops = [extender.every(1.0, self._plan, on_change=0.02)]
+        self.loops = [extender.every(1.0, self._plan, on_change=0.05)]
 
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
@@ -70,7 +70,7 @@ class PlanAhead:
         self._drop_stale_plans()
         if not (self._shut and self._is_worthwhile()):
             return
-        untried = (pod for pod in self._ledger.untried.values() if not pod.nominated)
+        untried = (pod for uid, pod in self._ledger.untried.items() if uid not in self._plans)
         unplanned = [pod for pod in untried if self._may_plan(pod)]
         # The sort is stable, and leaves equals in order of arrival, as the scheduler's queue does.
         unplanned.sort(key=lambda pod: -pod.priority)
