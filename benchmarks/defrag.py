@@ -53,7 +53,8 @@ def main():
             ledger.observe_node(read_node(node))
         for pod in pods:
             ledger.observe_pod(read_pod(pod), now)
-        request = Request([size] * sets, None, (), MoveLimits(per_hour=1000))
+        limits = MoveLimits(per_hour=1000)
+        request = Request(sizes=[size] * sets, resource=None, schedulers=(), limits=limits)
         began = time.process_time()
         freed = Planner(ledger, request, now).propose().freed
         seconds, moves = time.process_time() - began, sum(len(each.plan.moves) for each in freed)
