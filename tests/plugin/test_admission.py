@@ -3,7 +3,7 @@ from asyncio import create_task, sleep
 
 import pytest
 
-from extender.core.holds import Hold, Restriction
+from extender.core.holds import Hold, Owner, OwnerKind, Purpose, Restriction
 from extender.lab import container, h100
 from extender.plugin.allocator import Refused
 from extender.records.holds import write_holds_and_restrictions
@@ -14,8 +14,13 @@ PAIRS = {"01", "23", "45", "67"}
 
 
 def hold(devices, key="somebody", seconds=600):
-    deadline = clock() + seconds
-    return Hold(key=key, devices=tuple(devices), holder="x", why="preemption", deadline=deadline)
+    return Hold(
+        owner=Owner(OwnerKind.POD, key),
+        purpose=Purpose.PREEMPTION,
+        devices=tuple(devices),
+        holder="x",
+        deadline=clock() + seconds,
+    )
 
 
 @pytest.mark.report(6, 7, 8)

@@ -62,7 +62,8 @@ async def test_the_authority_is_localhost_and_a_go_client_is_understood(kubelet_
             heard.extend(data)
         writer.close()
 
-    async with await asyncio.start_unix_server(listen, sockets.kubelet), World() as world:
+    server = await asyncio.start_unix_server(listen, sockets.kubelet)
+    async with World() as world:
         registering = asyncio.create_task(stay_registered(world.agent, sockets))
         await until(lambda: b"nvidia.com/pgpu" in heard)
         (kubelet_dir / "plugin:0").symlink_to(sockets.own)
@@ -74,6 +75,7 @@ async def test_the_authority_is_localhost_and_a_go_client_is_understood(kubelet_
         _, complaint = await client.communicate()
         registering.cancel()
         await asyncio.wait([registering])
+    server.close()  # From Python 3.12, `async with` would wait for every connection to end.
     assert b":authority\tlocalhost" in heard
     assert b"code = Unimplemented" in complaint
 
