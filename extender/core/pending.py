@@ -72,7 +72,12 @@ class Progress(NamedTuple):
     rests_until: float = -inf
     rest_reason: str = ""
     declined: frozenset[str] = frozenset()  # Nodes.
+    declined_until: float = -inf
     silent: frozenset[str] = frozenset()  # Members for which the scheduler was asked in vain.
+
+    newcomers: int = 0  # How often pods have taken the place of its victims.
+    drops: int = 0  # Of its plans, in quick succession.
+    dropped_at: float = -inf
 
     wait_since: float = -inf  # When it entered its state.
     described_at: float = -inf  # When the figures of its wait were last renewed.

@@ -8,6 +8,8 @@ from extender.core.constraints import UNCONSTRAINED, PodConstraints
 from extender.core.demand import Demand
 from extender.core.membership import Gang
 
+_RULES_ABOUT_PODS = ("match pod affinity rules", "match pod topology spread constraints")
+
 
 class Workload(NamedTuple):
     """All that placement may know about a pod, live or in a replay."""
@@ -80,6 +82,11 @@ class Pod:
     @property
     def queue_order(self) -> tuple[int, float, str]:
         return -self.priority, self.created, self.name
+
+    @property
+    def blames_other_pods(self) -> bool:
+        """Whether the scheduler's complaint names a rule that binding other pods can satisfy."""
+        return any(rule in (self.unschedulable or "") for rule in _RULES_ABOUT_PODS)
 
     @property
     def may_wait_to_bind(self) -> bool:

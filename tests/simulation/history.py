@@ -82,6 +82,7 @@ class World:
             },
             "gangs": {
                 "hold_timeout": 40,
+                "worker_timeout": 300,
                 "replacement_timeout": 20,
                 "stuck_timeout": _STUCK_TIMEOUT,
             },

@@ -50,7 +50,7 @@ class _Unit(NamedTuple):
 
     pods: list[Pod]
     split: Split | None
-    home: Hashable | None  # Where members that are placed have fixed it.
+    home: Domain | None  # Where members that are placed have fixed it.
 
 
 class GangPlanner:
@@ -232,7 +232,7 @@ class GangPlanner:
 
     def _place(self, units: Iterable[_Unit], nodes: set[str]) -> Steps[int]:
         search, dry = self._search, self._search.dry
-        cells: dict[Hashable, list[tuple[Price, int, str, Hashable, set[str]]]] = {}
+        cells: dict[Hashable, list[tuple[Price, int, str, set[str]]]] = {}
         for pods, split, home in units:
             if split is None:
                 yield from search.greedy(pods, nodes)
@@ -240,13 +240,14 @@ class GangPlanner:
             level = getattr(split, "args", split)
             if level not in cells:
                 cells[level] = sorted(
-                    (self._estimate(cell), self._room(cell), min(cell), value, cell)
-                    for value, cell in _grouped(nodes, split).items()
+                    (self._estimate(cell), self._room(cell), min(cell), cell)
+                    for cell in _grouped(nodes, split).values()
                 )
             depth = len(dry.sets)
             for entry in list(cells[level]):
-                _, room, _, value, cell = entry
-                if home not in (None, value) or (len(self._kinds) == 1 and room < len(pods)):
+                _, room, first, cell = entry
+                is_away = home not in (None, self._bounds.domains.of[first])
+                if is_away or (len(self._kinds) == 1 and room < len(pods)):
                     continue
                 if (yield from search.greedy(pods, cell)) == len(pods):
                     break
@@ -261,7 +262,8 @@ class GangPlanner:
         if split is None:
             return True
         mates = (each.node for each in self._search.dry.sets if units[each.pod.uid] is unit)
-        return next(map(split, mates), home) in (None, split(node))
+        is_home = home in (None, self._bounds.domains.of[node])
+        return is_home and next(map(split, mates), None) in (None, split(node))
 
     def _units(self) -> list[_Unit]:
         """The largest first. Within one, a member comes after those that it must be near."""
@@ -275,8 +277,8 @@ class GangPlanner:
             keys = tuple(sorted({term.topology_key for term in terms}))
             split = partial(self._values, keys, segment is not None)
             mates = (n for p, n in self._bounds.placed if p.gang and p.gang.segment == segment)
-            known = (n for n in mates if n in self._bounds.domains.of)
-            home = next(map(split, known), None) if segment is not None and not keys else None
+            homes = filter(None, map(self._bounds.domains.of.get, mates))
+            home = None if segment is None else next(homes, None)
             first = {kind: at for at, kind in enumerate(dict.fromkeys(map(likeness, pods)))}
             pods.sort(key=lambda p: (self._follows(p), -p.size, first[likeness(p)]))
             units.append(_Unit(pods, split if keys or segment is not None else None, home))

@@ -13,6 +13,7 @@ from extender.core.pod import Pod
 from extender.core.policies.actions import Actions, Evict, RetryAt
 from extender.core.policies.turn import Turn
 from extender.core.room.candidates import Price
+from extender.core.room.dry_run import DryRun
 from extender.core.room.ways import Waiting
 from extender.core.units import format_duration
 
@@ -20,8 +21,8 @@ from extender.core.units import format_duration
 class _Unsticking(Waiting):
     evicts = takes_gangs_whole = True
 
-    def __init__(self, ledger: Ledger, now: float, gangs: Collection[str]) -> None:
-        super().__init__(ledger, now)
+    def __init__(self, ledger: Ledger, now: float, patience: float, gangs: Collection[str]) -> None:
+        super().__init__(ledger, now, patience)
         self._gangs = gangs
 
     @property
@@ -43,25 +44,32 @@ def evict_if_stuck(turn: Turn, members: GangMembers) -> Actions:
         yield RetryAt((turn.now if since is None else since) + timeout)
         return
     yield RetryAt(turn.now + min(10.0, timeout / 2))
-    if _never_whole(members) and _will_come_back(members):
-        yield _eviction(turn, members, "could start only in part")
-    elif turn.pods and (juniors := _stuck_behind(turn, members)):
-        plan = yield from turn.plan(_Unsticking(turn.ledger, turn.now, juniors))
-        in_the_way = {pod.gang.key for pod in (plan.blockers if plan else ()) if pod.gang}
-        for key in sorted(in_the_way & juniors.keys()):
+    juniors = _stuck_behind(turn, members)
+    way = _Unsticking(turn.ledger, turn.now, timeout, juniors)
+    if plan := (yield from turn.plan(way)) if turn.pods else None:
+        in_the_way = {pod.gang.key for pod in plan.blockers if pod.gang} & juniors.keys()
+        if all(juniors[key][1] + timeout <= turn.now for key in in_the_way):
             why = f"is short of a member and has the GPUs that gang {members.key} lacks"
-            yield _eviction(turn, juniors[key], why)
+            yield from (_eviction(turn, juniors[key][0], why) for key in sorted(in_the_way))
+    elif _never_whole(members) and _will_come_back(members) and not turn.is_overtaken:
+        dry = DryRun(way, turn.key, turn.priority)
+        if dry.may_all_go(_running(members)):
+            yield _eviction(turn, members, "could start only in part")
 
 
-def _stuck_behind(turn: Turn, members: GangMembers) -> dict[str, GangMembers]:
-    overdue = turn.now - turn.options.stuck_timeout
+def _stuck_behind(turn: Turn, members: GangMembers) -> dict[str, tuple[GangMembers, float]]:
+    """The junior gangs that run in part, and since when."""
     stuck = (
-        gang_members(turn.ledger, key.name, turn.handle.is_ours)
+        (gang_members(turn.ledger, key.name, turn.handle.is_ours), since)
         for key, group in turn.ledger.groups.items()
         if key.kind is OwnerKind.GANG and group.wait.state is State.NO_ROOM
-        if (since := group.progress.partial_since) is not None and since <= overdue
+        if (since := group.progress.partial_since) is not None
     )
-    return {g.key: g for g in stuck if g.seniority > members.seniority and _will_come_back(g)}
+    return {
+        gang.key: (gang, since)
+        for gang, since in stuck
+        if gang.seniority > members.seniority and _will_come_back(gang)
+    }
 
 
 def _running(members: GangMembers) -> list[Pod]:

@@ -46,7 +46,8 @@ def admit(turn: Turn, members: GangMembers) -> Generator[Action, None, Wait | No
     key = turn.ledger.gangs.current_key(members.key)
     holds = turn.ledger.holds_of(turn.key)
     if key != members.key:
-        yield PlaceHolds([NodeHold(node, _renamed(hold, key)) for node, hold in holds], holds)
+        if holds:
+            yield PlaceHolds([NodeHold(node, _renamed(hold, key)) for node, hold in holds], holds)
         return PLANNING
     if not members.waiting:
         expects_more = members.started and (members.missing or not members.size)
@@ -54,7 +55,9 @@ def admit(turn: Turn, members: GangMembers) -> Generator[Action, None, Wait | No
         if idle and not expects_more:
             yield DropHolds(idle)
         return PLANNING
-    if turn.group.denial and not turn.has_bound_member():
+    since = turn.group.progress.partial_since
+    is_overdue = since is not None and turn.now >= since + turn.options.hold_timeout
+    if turn.group.denial and (is_overdue or not turn.has_bound_member()):
         reason = f"the API server refuses to bind its pods: {turn.group.denial}"
         yield turn.rest(reason)
         yield DropHolds(holds, reason, members.waiting[0])
@@ -78,7 +81,7 @@ def _why_not_ready(turn: Turn, members: GangMembers) -> Generator[Action, None, 
         is_new = not members.started or (members.only_leader_runs and not turn.spare_holds())
         if is_new:
             return why_incomplete(members)
-    homeless = [pod for pod in members.unbound_without_gpus if not turn.depends_on_members(pod)]
+    homeless = [pod for pod in members.unbound_without_gpus if not turn.awaits_members(pod)]
     if len(homeless) > members.spare and not members.started:
         return Wait(State.NO_ROOM, f"waits for its pod {homeless[0].name}, which has no node yet")
     if turn.is_resting:
@@ -114,7 +117,7 @@ def _is_tried(turn: Turn, pod: Pod) -> bool:
 
 def _is_unfit(turn: Turn, pod: Pod) -> bool:
     """The scheduler does not call us for a pod that its own filters reject everywhere."""
-    if turn.depends_on_members(pod):
+    if turn.awaits_members(pod):
         return False
     rules = pod.constraints.node_rules
     if pod.unschedulable and not turn.ledger.node_labels.selected(rules):
@@ -129,9 +132,14 @@ def place_on_free_sets(turn: Turn, members: GangMembers) -> Actions:
     if turn.group.progress.clear_since is not None:
         return
     everybody, avoided = turn.pods, avoided_nodes(turn.ledger, turn.pods[0])
-    needed = everybody if members.lone_leader else everybody[: members.needed]
     line_ups = [(everybody, avoided)] if avoided else []
-    line_ups += [(everybody, set()), *([(needed, set())] if len(needed) < len(everybody) else [])]
+    line_ups.append((everybody, set()))
+    if members.needed < len(everybody) and not members.lone_leader:
+        oldest = everybody[: members.needed]
+        smallest = sorted(everybody, key=lambda pod: pod.size)[: members.needed]
+        line_ups += (
+            [(oldest, set())] if oldest == smallest else [(smallest, set()), (oldest, set())]
+        )
     for turn.pods, shut in line_ups:
         plan = yield from turn.plan(FreeOnly(turn.ledger, turn.now), partial(_may_pass, turn, shut))
         if plan:
@@ -170,6 +178,7 @@ def permit(turn: Turn, clear_since: float) -> Actions:
     ledger, group = turn.ledger, turn.group
     holds = [held for plan in turn.plans().values() for held in plan]
     if not (staged := [held for held in holds if held.hold.staged]):
+        yield from _yield_to_priority(turn, holds)
         return
     if turn.scope and not turn.scope.settled:
         yield Prepare({held.node for held in holds})
@@ -182,7 +191,7 @@ def permit(turn: Turn, clear_since: float) -> Actions:
         word = group.word_on(pod)
         if word and word.at >= clear_since - _FRESH and _has_rejected(ledger, word, node):
             yield DropHolds(holds, _NOT_PASSED, pod)
-            yield turn.remember(clear_since=None, declined=group.progress.declined | {node})
+            yield turn.decline(node)
             return
         if not (word and word.at >= clear_since - _FRESH and node in word.feasible):
             unconfirmed.setdefault(likeness(pod), pod)
@@ -205,17 +214,32 @@ def _ask(turn: Turn, pods: list[Pod], holds: Sequence[NodeHold], since: float) -
 
 
 def _open(turn: Turn, staged: Sequence[NodeHold]) -> Iterator[Action]:
+    """No priority passes through while the members are bound, or the gang would start in part."""
     options, now = turn.options, turn.now
     opened = []
     for node, hold in staged:
-        term = options.hold_timeout if hold.owner.kind is OwnerKind.POD else options.worker_timeout
-        changes = replace(hold, purpose=Purpose.GANG, staged=False, backfill_until=None)
-        opened.append(NodeHold(node, replace(changes, deadline=now + term, since=now)))
+        hold = replace(hold, purpose=Purpose.GANG, staged=False, backfill_until=None, since=now)
+        if hold.owner.kind is OwnerKind.POD:
+            hold = replace(hold, deadline=now + options.hold_timeout, priority=None)
+        else:
+            hold = replace(hold, deadline=now + options.worker_timeout)
+        opened.append(NodeHold(node, hold))
     yield OpenHolds(opened, staged)
     pods = [(turn.ledger.pending.get(hold.owner.name), node) for node, hold in opened]
     if len(turn.ledger.nodes) >= options.nominate_from:
         yield from (Nominate(pod, node) for pod, node in pods if pod)
     yield Requeue([pod for pod, _ in pods if pod])
+
+
+def _yield_to_priority(turn: Turn, holds: Sequence[NodeHold]) -> Actions:
+    """A gang that is slow to bind its first member has nothing to lose yet."""
+    firm = [held for held in holds if held.hold.priority is None]
+    if not firm or turn.has_bound_member():
+        return
+    if turn.now < (due := (firm[0].hold.since or 0.0) + _PATIENCE):
+        yield RetryAt(due)
+    else:
+        yield PlaceHolds([NodeHold(n, replace(hold, priority=turn.priority)) for n, hold in firm])
 
 
 def lost_set(ledger: Ledger, group: PendingGroup, cycle: Cycle) -> DropHolds | None:

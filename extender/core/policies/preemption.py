@@ -103,7 +103,7 @@ def revise(turn: Turn, cycle: Cycle, candidates: Mapping[str, Victims]) -> Actio
     held = held_placement(ledger, pod, None, turn.now)
     if held and held.node in nodes:
         nodes = {held.node}
-    way = _preempting(turn)
+    way = _preempting(turn, nominates=True)
     plan = yield from turn.plan(way, lambda _, node: node in nodes)
     # The scheduler may overdraw a budget as a last resort, but only for its own victims.
     if plan is None and (last := {n: v for n, v in candidates.items() if v.budget_violations}):
@@ -152,10 +152,10 @@ def adopt_nomination(turn: Turn) -> Actions:
         yield turn.place(holds, "it is nominated for the node")
 
 
-def _preempting(turn: Turn) -> Preempting:
-    options = turn.options
+def _preempting(turn: Turn, *, nominates: bool = False) -> Preempting:
+    patience, whole = turn.options.patience, turn.options.preemption
     return Preempting(
-        turn.ledger, turn.now, options.patience, turn.priority, whole_gangs=options.preemption
+        turn.ledger, turn.now, patience, turn.priority, whole_gangs=whole, nominates=nominates
     )
 
 

@@ -80,7 +80,7 @@ def _for_gang(turn: Turn, members: GangMembers) -> Actions:
 
 def _place(turn: Turn, members: GangMembers) -> Generator[Action | None, None, Wait]:
     yield from review.review(turn)
-    if turn.pods and not turn.is_overtaken:
+    if turn.pods and not (turn.is_overtaken or turn.is_resting):
         yield from gang.place_on_free_sets(turn, members)
     if (clear_since := turn.group.progress.clear_since) is None:
         yield from _make_room(turn)
@@ -91,7 +91,7 @@ def _place(turn: Turn, members: GangMembers) -> Generator[Action | None, None, W
 
 def _make_room(turn: Turn) -> Actions:
     for policy in MAKING_ROOM:
-        if turn.pods and not turn.is_overtaken:
+        if turn.pods and not (turn.is_overtaken or turn.is_resting):
             yield from policy(turn)
 
 

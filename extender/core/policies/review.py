@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 from extender.core.fit import node_objection
@@ -19,6 +20,8 @@ from extender.core.steps import Steps
 
 _UNTAKEN = 25.0  # The scheduler's longest backoff, and time to spare.
 _WRITING = 30.0  # `defrag --apply` stores a gang's holds one node at a time.
+_MOST_NEWCOMERS = 2
+_MOST_DROPS, _QUICK, _BREATHER = 5, 1.0, 5.0
 _CANNOT_RUN = "the pod cannot run on the node"
 _SUREST_FIRST = (Purpose.GANG, *PAID_FOR, Purpose.LOOK_AHEAD, Purpose.STARVATION)
 
@@ -31,6 +34,7 @@ class _Finding(NamedTuple):
 
 def review(turn: Turn) -> Actions:
     is_clear = False
+    yield from _forget_declined(turn)
     yield from _drop_all_but_one_plan(turn)
     for purpose, holds in turn.plans().items():
         finding = yield from _examine(turn, purpose, holds)
@@ -39,6 +43,11 @@ def review(turn: Turn) -> Actions:
         if finding.useless:
             yield from _drop(turn, holds, finding)
             continue
+        if any((pod.bound_at or 0) > (holds[0].hold.since or inf) for pod in finding.victims):
+            if turn.group.progress.newcomers >= _MOST_NEWCOMERS:
+                yield from _give_up(turn, holds, "other pods keep taking the place of its victims")
+                continue
+            yield turn.remember(newcomers=turn.group.progress.newcomers + 1)
         is_clear |= finding.is_clear
         if finding.victims:
             yield preemption.eviction(turn, finding.victims, holds)
@@ -51,6 +60,14 @@ def review(turn: Turn) -> Actions:
         yield turn.remember(clear_since=turn.now if is_clear else None)
     if is_clear and not turn.members:
         yield from _drop_if_untaken(turn, turn.now if since is None else since)
+
+
+def _forget_declined(turn: Turn) -> Actions:
+    progress = turn.group.progress
+    if progress.declined and turn.now < progress.declined_until:
+        yield RetryAt(progress.declined_until)
+    elif progress.declined:
+        yield turn.remember(declined=frozenset())
 
 
 def _drop_all_but_one_plan(turn: Turn) -> Actions:
@@ -80,6 +97,13 @@ def _drop(turn: Turn, holds: Sequence[NodeHold], finding: _Finding) -> Actions:
     elif turn.members and not turn.members.started:
         holds = [*holds, *turn.spare_holds()]
     yield DropHolds(holds, reason, turn.waiting[0])
+    # Should a planner and this review ever disagree, they must not do so without pause.
+    progress = turn.group.progress
+    drops = progress.drops + 1 if turn.now < progress.dropped_at + _QUICK else 1
+    yield turn.remember(drops=drops, dropped_at=turn.now)
+    if drops >= _MOST_DROPS and not turn.is_resting:
+        yield turn.remember(rests_until=turn.now + _BREATHER, rest_reason=reason)
+        yield RetryAt(turn.now + _BREATHER)
 
 
 def _drop_if_untaken(turn: Turn, since: float) -> Actions:
@@ -87,7 +111,10 @@ def _drop_if_untaken(turn: Turn, since: float) -> Actions:
         yield RetryAt(since + _UNTAKEN)
         return
     holds = [held for plan in turn.plans().values() for held in plan if not turn.pods_on(held)]
-    reason = "they are clear, yet the scheduler did not place it"
+    yield from _give_up(turn, holds, "they are clear, yet the scheduler did not place it")
+
+
+def _give_up(turn: Turn, holds: Sequence[NodeHold], reason: str) -> Actions:
     yield DropHolds(holds, reason, turn.waiting[0])
     yield turn.rest(reason, [held.node for held in holds])
 
@@ -108,19 +135,22 @@ def _examine(turn: Turn, purpose: Purpose, holds: Sequence[NodeHold]) -> Steps[_
                 unchecked.append((held, pod, info.layout.mask(held.hold.devices)))
         if number % (4 * STRIDE) == 0:
             yield
-    if not useless and (barred := (yield from _first_barred(dry, unchecked))):
+    barred = None if useless else (yield from _first_barred(dry, unchecked))
+    nodes = {held.node for held in holds}
+    changed = ledger.changed_since(revision)
+    turn.is_overtaken = not (nodes.isdisjoint(changed) and nodes <= ledger.node_infos.keys())
+    if turn.is_overtaken:
+        return _Finding()
+    if barred:
         useless = [(barred, _why_barred(turn, barred))]
     if not useless and (reason := _why_short(turn, purpose, holds)):
         useless = (
             [(holds[0], reason)] if holds[0].hold.staged or not turn.has_bound_member() else []
         )
         is_clear = False
-    nodes = {held.node for held in holds}
-    changed = ledger.changed_since(revision)
-    turn.is_overtaken = not (nodes.isdisjoint(changed) and nodes <= ledger.node_infos.keys())
     blockers = [pod for each in dry.sets for pod in each.blockers]
     if purpose is not Purpose.PREEMPTION:
-        return _Finding(useless, is_clear and _is_whole(turn, holds))
+        return _Finding(useless, is_clear and not blockers and _is_whole(turn, holds))
     victims = [pod for pod in blockers if pod.uid not in ledger.bound.leaving]
     return _Finding(useless, is_clear and not blockers, victims)
 
@@ -143,9 +173,9 @@ def _first_barred(dry: DryRun, sets: list[tuple[NodeHold, Pod, int]]) -> Steps[N
 
 
 def _way(turn: Turn, purpose: Purpose) -> Waiting:
-    """Pods that are leaving count here for however long they take."""
+    """Pods that are leaving count here, until `_why_useless` finds them stuck."""
     if purpose is Purpose.PREEMPTION and preemption.may_evict(turn):
-        return Preempting(turn.ledger, turn.now, float("inf"), turn.priority)
+        return Preempting(turn.ledger, turn.now, inf, turn.priority)
     waits = purpose in (Purpose.PREEMPTION, Purpose.GANG)
     return (Waiting if waits else Draining)(turn.ledger, turn.now)
 
@@ -175,9 +205,12 @@ def _why_useless(turn: Turn, dry: DryRun, held: NodeHold, pod: Pod) -> str | Non
     for other in turn.pods_on(held):
         since = turn.ledger.allocations[other.uid].since
         is_new = hold.purpose is Purpose.GANG or (hold.since is not None and since > hold.since)
-        stays = other.uid not in turn.ledger.bound.leaving
-        if is_new and stays and not hold.allows_backfill(other, since):
+        left = turn.ledger.bound.leaving.get(other.uid)
+        if left is None and is_new and not hold.allows_backfill(other, since):
             return f"{other.namespaced_name} has taken some of them"
+        is_stuck = left is not None and turn.now > left + other.constraints.grace + PREEMPTION_TERM
+        if is_stuck and hold.purpose is Purpose.PREEMPTION:
+            return f"{other.namespaced_name} does not terminate"
     return None
 
 

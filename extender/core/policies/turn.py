@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from extender.core.allocation import Stage
+from extender.core.constraints import PodTerm
 from extender.core.fit import Fit
 from extender.core.gangs.domains import domains_of
 from extender.core.gangs.members import GangMembers, gang_members, placeholders
@@ -27,6 +28,7 @@ PAID_FOR = (Purpose.PREEMPTION, Purpose.DEFRAG)
 
 _FIRST_REST = 60.0
 _LONGEST_REST = 3600.0
+_DECLINED_FOR = 900.0
 _OURS = frozenset(Purpose) - {Purpose.COMPOSING, Purpose.OTHER}
 
 
@@ -49,6 +51,7 @@ class Turn:
         self.shortfall = Shortfall(None, 0)  # How near it came to fitting on free sets.
         self.is_overtaken = False  # The ledger changed under a plan.
         self.awaits_share = False
+        self._selects_member: dict[tuple[PodTerm, ...], bool] = {}
 
     def plan_for(self, pods: Sequence[Pod]) -> None:
         """With a lone leader come its workers."""
@@ -151,11 +154,18 @@ class Turn:
 
     def depends_on_members(self, pod: Pod) -> bool:
         """Whether the nodes that the scheduler passes for a member widen as others are bound."""
-        affinity = pod.constraints.affinity
-        if not self.members or pod.constraints.spreads or not affinity:
-            return bool(self.members and pod.constraints.spreads)
-        is_chosen = partial(Fit(self.ledger, self.key, pod.priority).all_select, affinity)
-        return not is_chosen(pod) and any(map(is_chosen, self.waiting))
+        affinity, spreads = pod.constraints.affinity, pod.constraints.spreads
+        if not (self.members and (affinity or spreads)):
+            return False
+        selects = Fit(self.ledger, self.key, pod.priority).all_select
+        rules = [(each.pods,) for each in spreads] + ([] if selects(affinity, pod) else [affinity])
+        for terms in set(rules) - self._selects_member.keys():
+            self._selects_member[terms] = any(selects(terms, other) for other in self.waiting)
+        return any(map(self._selects_member.__getitem__, rules))
+
+    def awaits_members(self, pod: Pod) -> bool:
+        """Whether the scheduler's complaint of a member may end when others are bound."""
+        return pod.blames_other_pods and self.depends_on_members(pod)
 
     # Planning.
 
@@ -253,8 +263,15 @@ class Turn:
             rests_until=self.now + rest,
             rest_reason=reason,
             declined=before.declined.union(declined),
+            declined_until=self.now + rest + _DECLINED_FOR,
             clear_since=None,
+            newcomers=0,
         )
+
+    def decline(self, node: str) -> Remember:
+        declined = self.group.progress.declined | {node}
+        until = self.now + _DECLINED_FOR
+        return self.remember(declined=declined, declined_until=until, clear_since=None)
 
 
 def _is_within(nodes: Collection[str], admits: Admits, pod: Pod, node: str) -> bool:

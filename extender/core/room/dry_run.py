@@ -168,6 +168,8 @@ class DryRun:
             if other.uid not in self.fit.removed and (price := self.way.price(other))
         ]
         others = [each[-1] for each in sorted(priced, reverse=True)]
+        if pod.constraints.affinity and not local:
+            others = [p for p in others if not self.fit.all_select(pod.constraints.affinity, p)]
         self._remove(others)
         if not others or objects(pod, node):
             self._restore(others)
@@ -215,7 +217,9 @@ class DryRun:
         return [] if leaving else self.ledger.budgets.charged_for(pod)
 
     def _consents(self, blockers: Sequence[RunningPod]) -> bool:
-        going = self._pods_of(blockers)
+        return self.may_all_go(self._pods_of(blockers))
+
+    def may_all_go(self, going: Sequence[Pod]) -> bool:
         self._remove(going)
         within = self._is_within_budgets(going, local=self.group is None)
         self._restore(going)

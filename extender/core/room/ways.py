@@ -103,18 +103,21 @@ class Preempting(Waiting):
         priority: int,
         *,
         whole_gangs: bool = True,
+        nominates: bool = False,
     ) -> None:
         super().__init__(ledger, now, patience)
         self.takes_gangs_whole = whole_gangs
-        self._priority = priority
+        self._priority, self._nominates = priority, nominates
 
     @property
     def key(self) -> Hashable | None:
-        return None if self.excused else super().key
+        return None if self.excused else (super().key, self._nominates)
 
     def price_to_go(self, pod: Pod) -> Price | None:
         # The kubelet restores a mirror pod, which its Node owns, and never stops the real one.
         stays = pod.workload.kind == "Node" or pod.uid in self.ledger.bound.spared
-        if stays or pod.priority >= self._priority:
+        # Only the scheduler's nomination keeps a DaemonSet's pod from coming straight back.
+        returns = pod.workload.kind == "DaemonSet" and not (pod.size or self._nominates)
+        if stays or returns or pod.priority >= self._priority:
             return None
         return Price(pod.priority, 1, self.work_done(pod))

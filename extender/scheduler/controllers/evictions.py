@@ -29,6 +29,7 @@ class Evictor:
     def __init__(self, extender: Context) -> None:
         self._extender, self._ledger = extender, extender.ledger
         self._jobs: dict[Owner, list[Evict]] = {}
+        self._asked: dict[Owner, set[str]] = {}  # Who has been evicted for the first of them.
         self._own: set[str] = set()  # The victims of those jobs, until they are seen to go.
         self._proposed: dict[str, str] = {}  # The scheduler's victims, and what to tell each.
         self._queue = WorkQueue("eviction", self._work, workers=8)
@@ -65,7 +66,7 @@ class Evictor:
         try:
             await self._queue.run()
         finally:
-            for table in (self._jobs, self._own, self._proposed):
+            for table in (self._jobs, self._asked, self._own, self._proposed):
                 table.clear()
 
     async def _lapse(self, uid: str) -> None:
@@ -76,11 +77,12 @@ class Evictor:
     async def _work(self, group: Owner) -> None:
         """If the API server does not answer, the queue tries the same job again."""
         while jobs := self._jobs.get(group):
-            asked: set[str] = set()
+            asked = self._asked.setdefault(group, set())
             try:
                 await self._carry_out(jobs[0], asked)
             except _Refused:
                 self._give_up(jobs[0], asked)
+            del self._asked[group]
             for victim in jobs.pop(0).victims:
                 spared = victim.uid in self._ledger.bound.spared
                 self._lapses.add_after(victim.uid, _SPARED_FOR if spared else _TAKES_EFFECT)
@@ -98,16 +100,20 @@ class Evictor:
                 else:
                     await extender.evict(victim, job.why, job.message)
             except ApiError as error:
-                if error.status:
+                # A server error after the dry run has passed is no verdict on the pod.
+                if error.status and (dry_run or error.status < HTTPStatus.INTERNAL_SERVER_ERROR):
                     self._spare(victim, error)
                 raise
 
-        await for_each(filter(self._is_there, job.victims), ask)
+        def is_left(victim: Pod) -> bool:
+            return victim.uid not in asked and self._is_there(victim)
+
+        await for_each(filter(is_left, job.victims), ask)
         await for_each(
             sorted({held.node for held in job.holds}), lambda n: store_holds(extender, n)
         )
         for number, victim in enumerate(job.victims):
-            if not self._is_there(victim):
+            if not is_left(victim):
                 continue
             if job.moves:
                 await self._record(victim.node or "", job.moves[number])

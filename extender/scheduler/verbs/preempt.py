@@ -61,6 +61,8 @@ async def _revise(
     turn = Turn(handle, key, now)
     if not turn.waiting or turn.is_room_coming(unless_clear=True):
         return {}
+    if turn.is_resting:
+        return passed
     turn.plan_for(turn.waiting)
     revising = preemption.revise(turn, cycle, candidates)
     actions = await pending.follow(key, applying(handle, key, revising, now))

@@ -23,6 +23,7 @@ def start(world, gang):
     """The victims go, and the scheduler tries the members twice."""
     world.delete(*world.evicted)
     members = sorted(world.planned(gang))
+    assert members
     world.settle()
     world.refuse(members[0])
     world.settle()

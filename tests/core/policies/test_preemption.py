@@ -169,7 +169,7 @@ def test_the_hold_outlasts_a_restart_and_a_slow_victim_and_then_serves():
     world.settle()
     world.restart()
     world.refuse("urgent")
-    world.settle(3600)
+    world.settle(900)
     assert (world.evicted, world.holds()) == ({"a-0"}, ["a:0123"])
     world.delete("a-0")
     world.wait("small", 4)
