@@ -29,8 +29,8 @@ SIZES = [2, 2, 4, 4, 8]
 PRIORITIES = [0, 1, 2, 3]
 RUNNING_PRIORITY = 3  # So nobody can preempt, although most must look for a way to.
 CALLS = 2000
-FREED = 20
-IDLE = 20
+FREED = 10
+IDLE = 10
 
 
 class Fleet:

@@ -45,8 +45,11 @@ class NodeIndex:
         if len(self._positions) > 2 * fleet_size + _SLACK:  # Most of its nodes have left.
             self._positions, self._made = {}, WeakValueDictionary()
         positions = self._positions
-        for name in sorted(names - positions.keys()):
+        for name in sorted(names.difference(positions)):
             positions[name] = len(positions)
-        flags = bytes(map(names.__contains__, positions))
+        marks = bytearray(len(positions))
+        for name in names:
+            marks[positions[name]] = 1
+        flags = bytes(marks)
         self._last = names, self._made.setdefault(flags, FeasibleNodes(positions, flags))
         return self._last[1]

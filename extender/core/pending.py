@@ -106,6 +106,14 @@ class PendingGroup:
         if cycle and is_recent and pod.unschedulable != cycle.pod.unschedulable:
             cycle.complaint = pod.unschedulable
 
+    def is_news(self, refusal: Cycle) -> bool:
+        """The scheduler tries a whole queue again whenever a pod ends, mostly to the same end."""
+        pod, last = refusal.pod, self.cycles.get(refusal.pod.uid)
+        if last is None or pod.gang or pod.nominated or pod.uid in self.woken_at:
+            return True
+        is_same = last.refused and last.pod.resource_version == pod.resource_version
+        return not (is_same and last.feasible == refusal.feasible)
+
     def record(self, cycle: Cycle) -> None:
         pod = cycle.pod
         self.cycles[pod.uid] = cycle

@@ -1,8 +1,10 @@
 """The extender's HTTP routes. All are async, so that they share the ledger's one event loop."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from types import SimpleNamespace
 
 import orjson
 from fastapi import APIRouter, Request, Response
@@ -49,7 +51,11 @@ def health_routes(service: Manager) -> APIRouter:
 
     @router.get("/metrics")
     async def metrics() -> Response:
-        text = generate_latest(service.extender.metrics.registry)
+        families = []
+        for family in service.extender.metrics.registry.collect():
+            families.append(family)
+            await asyncio.sleep(0)  # Filter calls go in between.
+        text = generate_latest(SimpleNamespace(collect=lambda: families))
         return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     return router

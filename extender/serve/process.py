@@ -11,6 +11,7 @@ from prometheus_client import ProcessCollector
 from extender.kube.api import Api, connect
 from extender.kube.credentials import Credentials
 from extender.kube.gang_lookup import follow_gangs
+from extender.runtime.loops import repeat
 from extender.scheduler.context import Context
 from extender.scheduler.manager import Manager
 from extender.scheduler.routes import health_routes, verb_routes
@@ -21,8 +22,9 @@ from extender.web.gauges import FleetCollector
 from extender.web.routes import Stale, page_routes
 
 # The ledger is many long-lived objects with no cycles. At the default thresholds the collector
-# would walk them all every few seconds, in the middle of a filter call.
-GC_THRESHOLDS = (50_000, 20, 100)
+# would walk them all every few seconds, in the middle of a filter call. At these, the two young
+# generations stay small enough to walk in a few milliseconds.
+GC_THRESHOLDS = (10_000, 4, 2_500)
 
 
 async def run(settings: ServeSettings) -> None:
@@ -32,7 +34,7 @@ async def run(settings: ServeSettings) -> None:
     async with connect(Credentials(settings.kubeconfig)) as api:
         service = assemble(api.transport, settings, time.time)
         registry = service.extender.metrics.registry
-        registry.register(FleetCollector(service.extender.ledger, time.time))
+        registry.register(gauges := FleetCollector(service.extender.ledger, time.time))
         ProcessCollector(namespace="fabricfit", registry=registry)
         listeners = _listeners(service, settings)
 
@@ -44,9 +46,11 @@ async def run(settings: ServeSettings) -> None:
             asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with asyncio.TaskGroup() as tasks:
             background = tasks.create_task(service.run())
+            counting = tasks.create_task(repeat("counting the fleet", gauges.catch_up, every=5.0))
             sizes = tasks.create_task(_read_gang_sizes(api, service.extender))
             await asyncio.gather(*(listener.listen() for listener in listeners))
             background.cancel()
+            counting.cancel()
             sizes.cancel()
 
 

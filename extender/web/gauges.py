@@ -1,5 +1,6 @@
 """The fleet's gauges. No label holds the name of a node, a pod or a domain."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -19,6 +20,7 @@ OTHER = "other"
 _WHYS = tuple(purpose.value for purpose in Purpose if purpose is not Purpose.OTHER)
 _MOST_VALUES = 8  # Of a label whose values come from annotations.
 _MOST_NAMESPACES = 50
+_STRIDE = 256
 _OTHER_NAMESPACES = "_other"  # No namespace can have this name.
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -30,6 +32,13 @@ class FleetCollector(Collector):
     def __init__(self, ledger: Ledger, clock: Clock) -> None:
         self._ledger, self._clock = ledger, clock
         self._summary = Summary()
+
+    async def catch_up(self) -> None:
+        """Count the nodes that have changed, a few at a time, so that a scrape finds few left."""
+        for _ in range(0, len(self._ledger.node_infos), _STRIDE):
+            if self._summary.update(self._ledger, _STRIDE).revision == self._ledger.revision:
+                return
+            await asyncio.sleep(0)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         summary = self._summary.update(self._ledger)

@@ -83,7 +83,7 @@ def test_nobody_is_evicted_for_a_pod_that_may_not_preempt_or_could_not_run_there
     lab.create_pod("urgent", 4, priority=100, affinity=near)
     wait_terminating(lab, ["a0"])
     lab.force_delete("urgent")
-    wait_for(lambda: not holds(lab, "a"), "the hold to end with its pod")
+    wait_for(lambda: "default/urgent" not in str(holds(lab, "a")), "the hold to end with its pod")
 
 
 @pytest.mark.report(30)

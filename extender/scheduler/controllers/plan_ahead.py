@@ -68,7 +68,9 @@ class PlanAhead:
 
     async def _plan(self) -> None:
         self._drop_stale_plans()
-        if not (self._shut and self._is_worthwhile()):
+        fleets = self._ledger.fleets.values()
+        has_room = any(fleet.fits(size) for fleet in fleets for size in fleet.waiting)
+        if not (self._shut and has_room and self._is_worthwhile()):
             return
         untried = (pod for uid, pod in self._ledger.untried.items() if uid not in self._plans)
         unplanned = [pod for pod in untried if self._may_plan(pod)]

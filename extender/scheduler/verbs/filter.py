@@ -39,8 +39,11 @@ def filter_nodes(extender: Context, perform: Perform, pod: Pod, offered: set[str
         return FilterResult(passed, {})
 
     feasible = extender.node_index.compact(offered, len(ledger.nodes))
-    group.record(cycle := Cycle(pod, now, refused=True, feasible=feasible))
-    ledger.touch_group(group.key)
+    cycle = Cycle(pod, now, refused=True, feasible=feasible)
+    if group.is_news(cycle):
+        ledger.touch_group(group.key)
+    group.record(cycle)
+    ledger.untried.pop(pod.uid, None)
     if pod.gang and not pod.demand.problem:
         if lost := gang.lost_set(ledger, group, cycle):
             _act(extender, perform, group.key, [lost])
