@@ -24,7 +24,7 @@ from extender.web.routes import Stale, page_routes
 # The ledger is many long-lived objects with no cycles. At the default thresholds the collector
 # would walk them all every few seconds, in the middle of a filter call. At these, the two young
 # generations stay small enough to walk in a few milliseconds.
-GC_THRESHOLDS = (10_000, 4, 2_500)
+GC_THRESHOLDS = (2_000, 1, 10_000)
 
 
 async def run(settings: ServeSettings) -> None:
