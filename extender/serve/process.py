@@ -24,7 +24,7 @@ from extender.web.routes import Stale, page_routes
 # The ledger is many long-lived objects with no cycles. At the default thresholds the collector
 # would walk them all every few seconds, in the middle of a filter call. At these, the two young
 # generations stay small enough to walk in a few milliseconds.
-GC_THRESHOLDS = (2_000, 1, 10_000)
+GC_THRESHOLDS = (2_000, 1, 50_000)
 
 
 async def run(settings: ServeSettings) -> None:
@@ -45,13 +45,21 @@ async def run(settings: ServeSettings) -> None:
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stop)
         async with asyncio.TaskGroup() as tasks:
-            background = tasks.create_task(service.run())
-            counting = tasks.create_task(repeat("counting the fleet", gauges.catch_up, every=5.0))
-            sizes = tasks.create_task(_read_gang_sizes(api, service.extender))
+            loops = [
+                service.run(),
+                _read_gang_sizes(api, service.extender),
+                repeat("counting the fleet", gauges.catch_up, every=5.0),
+                repeat("collecting garbage", _collect_young, every=0.2),
+            ]
+            running = [tasks.create_task(each) for each in loops]
             await asyncio.gather(*(listener.listen() for listener in listeners))
-            background.cancel()
-            counting.cancel()
-            sizes.cancel()
+            for task in running:
+                task.cancel()
+
+
+async def _collect_young() -> None:
+    """Objects that replace older ones do not count towards a threshold, so they would pile up."""
+    gc.collect(1)
 
 
 async def _read_gang_sizes(api: Api, extender: Context) -> None:
