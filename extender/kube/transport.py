@@ -21,6 +21,7 @@ LARGEST_PAGE = 4 << 20  # In bytes. Decoding a page takes about ten times as muc
 _FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
+_CONNECT_SPACING = 0.005
 
 
 class Transport(Protocol):
@@ -44,12 +45,21 @@ class HttpTransport:
         self._reloaded_at = -math.inf
         self._reload_failure = ""
         self._renewal = asyncio.Lock()
+        self._connecting = asyncio.Lock()
+        hooks = aiohttp.TraceConfig()
+        hooks.on_connection_create_start.append(self._space_connections)
         self._session = aiohttp.ClientSession(
+            trace_configs=[hooks],
             connector=aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=60),
             headers={"User-Agent": "fabricfit", "Accept": "application/json"},
             skip_auto_headers=["Accept-Encoding"],
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+    async def _space_connections(self, *_: object) -> None:
+        """A burst of requests would otherwise hold the event loop for all of its TLS handshakes."""
+        async with self._connecting:
+            await asyncio.sleep(_CONNECT_SPACING)
 
     async def close(self) -> None:
         await self._session.close()

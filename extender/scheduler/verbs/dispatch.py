@@ -53,7 +53,7 @@ class Verbs:
         return {"Error": ""}
 
     async def preempt(self, body: bytes) -> Json:
-        pod, candidates = wire.read_preempt_request(body, self._read_pod)
+        pod, candidates = await wire.read_preempt_request(body, self._read_pod)
         if pod is None:
             return wire.preempt_reply(candidates)
         await self._service.admit()

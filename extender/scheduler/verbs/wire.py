@@ -1,5 +1,6 @@
 """kube-scheduler's extender messages, in both forms. No model is built per node."""
 
+import asyncio
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from extender.scheduler.verbs.filter import FilterResult
 MOST_NODES = 50_000
 MOST_VALUES = 3_000_000  # Each takes up to 150 bytes once parsed, however short its text.
 _MOST_KEYS = 64
+_STRIDE = 256
 _PRIORITIES = range(-(2**31), 2**31)
 _LONGEST_NAME = 253
 _WRONG_SHAPE = (TypeError, AttributeError, KeyError, ValueError, OverflowError, RecursionError)
@@ -77,19 +79,19 @@ def read_bind_request(body: bytes) -> BindRequest:
     return BindRequest(*(_name(message.get(key.lower()), key) for key in keys))
 
 
-def read_preempt_request(body: bytes, read_pod: ReadPod) -> PreemptRequest:
+async def read_preempt_request(body: bytes, read_pod: ReadPod) -> PreemptRequest:
+    """It can name every node of the fleet, so other calls are let in between."""
     message = _envelope(body)
     pod = _pod(message, read_pod)
     by_node = message.get("nodenametometavictims") or message.get("nodenametovictims") or {}
     try:
         _limit_nodes(by_node)
-        candidates = {
-            node: Victims(
-                tuple(_victim_uid(victim) for victim in victims.get("Pods") or ()),
-                int(victims.get("NumPDBViolations") or 0),
-            )
-            for node, victims in by_node.items()
-        }
+        candidates = {}
+        for number, (node, victims) in enumerate(by_node.items(), 1):
+            uids = tuple(map(_victim_uid, victims.get("Pods") or ()))
+            candidates[node] = Victims(uids, int(victims.get("NumPDBViolations") or 0))
+            if number % _STRIDE == 0:
+                await asyncio.sleep(0)
     except _WRONG_SHAPE as error:
         raise BadRequest("each candidate node needs Pods, a list of victims with UIDs") from error
     return PreemptRequest(pod, candidates)
