@@ -13,6 +13,8 @@ from extender.lab.waiting import wait_for
 
 _STOP_SECONDS = 20
 _ports_given: set[int] = set()
+_claims: list[int] = []  # File descriptors.
+_MOST_CLAIMS = 64
 
 
 def free_port() -> int:
@@ -21,11 +23,16 @@ def free_port() -> int:
         port = random.SystemRandom().randrange(12000, 32000)
         if port in _ports_given:
             continue
-        with socket.socket() as probe:
+        # The UDP port of that number tells other processes that it is given, though not yet used.
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim:
             try:
                 probe.bind(("127.0.0.1", port))
+                claim.bind(("127.0.0.1", port))
             except OSError:
                 continue
+            _claims.append(claim.detach())
+        if len(_claims) > _MOST_CLAIMS:
+            os.close(_claims.pop(0))
         _ports_given.add(port)
         return port
 
