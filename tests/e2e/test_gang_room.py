@@ -75,6 +75,21 @@ def test_a_restart_between_two_evictions_loses_nothing(lab):
     assert nodes_of(lab, gang) == rack
 
 
+def test_a_server_error_between_two_evictions_does_not_end_the_plan(lab):
+    rack, proxy = add_rack(lab, "rack", 2), lab.proxy()
+    for node in rack:
+        occupy(lab, node, "0")
+    extender, _ = lab.start_fabricfit(via=proxy)
+    with proxy.hold("PATCH", "/nodes/rack-2") as storing:
+        gang = create_gang(lab, "train", 2, priority=1000)
+        storing.wait_caught()
+        failure = proxy.refuse("POST", "/rack-2-0/eviction", 500, times=1)
+    failure.wait_caught()
+    let_go(lab, 2)
+    assert nodes_of(lab, gang) == rack
+    assert "cannot evict" not in extender.log()
+
+
 def test_a_gang_that_lacks_only_cpu_preempts_for_it(lab):
     add_rack(lab, "rack", 2, allocatable={"cpu": 16})
     lab.create_pod("hog", limits={"cpu": 12}, node="rack-1")

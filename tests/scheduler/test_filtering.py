@@ -155,3 +155,14 @@ async def test_bind_refuses_a_pod_that_the_scheduler_would_serve_through_dra():
     with pytest.raises(TryAgain, match="through DRA"):
         await Binder(extender).bind(BindRequest("default", "p", "p", "a"))
     assert not extender.ledger.allocations
+
+
+def test_a_refusal_earns_a_turn_only_if_it_says_something_new():
+    waiting = pod("waiting", 8)
+    extender = knowing(bound("x", "a", EIGHT), bound("y", "b", EIGHT), waiting)
+    turns = []
+    for nodes in ("a", "a", "ab"):
+        extender.ledger.take_changed_groups()
+        seat(extender, waiting, nodes)
+        turns.append(len(extender.ledger.take_changed_groups()))
+    assert turns == [1, 0, 1]
