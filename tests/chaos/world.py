@@ -22,9 +22,9 @@ _SETTINGS = {
 
 
 class World:
-    def __init__(self, lab, env=None):
-        """`env` is for the extenders and the plugins."""
-        self.lab, self._env = lab, env
+    def __init__(self, lab, env=None, keep=lambda section, settings: {section: settings}):
+        """`env` is for the extenders and the plugins, and `keep` picks the plugins' settings."""
+        self.lab, self._env, self._keep = lab, env, keep
         self.proxy = lab.proxy()
         self.bare = [f"rack{r}-{n + 1}" for r in range(RACKS) for n in range(NODES_PER_RACK)]
         for name in self.bare:
@@ -88,7 +88,8 @@ class World:
         return [process.name for process in crashed]
 
     def _start_node(self, name, hgx):
-        settings = {"fabric_manager": hgx.fabric_manager_settings(call_timeout="3s")}
+        own = hgx.fabric_manager_settings(call_timeout="3s")
+        settings = self._keep("fabric_manager", own)
         return self.lab.start_node(
             name, backend="fabric-manager", settings=settings, via=self.proxy, env=self._env
         )

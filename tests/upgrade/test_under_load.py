@@ -10,6 +10,7 @@ from tests.chaos.auditor import Auditor, audit
 from tests.chaos.workload import Workload
 from tests.chaos.world import READABLE_HISTORY, World
 from tests.e2e.room import holds, seat
+from tests.upgrade.test_plugin import known_to_0_1
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(1200)]
 
@@ -33,7 +34,7 @@ def hold_a_set(lab, node):
 
 
 def test_an_upgrade_and_the_way_back_lose_no_set_and_no_hold(lab, releases):
-    world = World(lab, env=releases["0.1"])
+    world = World(lab, env=releases["0.1"], keep=known_to_0_1)
     workload = Workload(world, random.Random(1))
     held = {"old": hold_a_set(lab, "old")}
 
