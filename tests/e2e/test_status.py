@@ -207,6 +207,7 @@ def test_watching_in_a_terminal_redraws_in_place_and_warns_of_a_lost_api_server(
     lab.add_node("a")
     proxy, (ours, theirs), seen = lab.proxy(), os.openpty(), bytearray()
     command = [
+        *("env", "--default-signal=INT"),  # A shell's background job ignores it.
         PROGRAMS / "fabricfit",
         "status",
         "-w",

@@ -104,7 +104,5 @@ class CdiHgx(_Hgx):
 KINDS = {"fabric-manager": PassthroughHgx, "file": FileHardware, "cdi": CdiHgx}
 
 
-def on_both_backends(short=False):
-    """Parametrizes a test. With `short`, CI runs it on the Fabric Manager double."""
-    double = pytest.param("fabric-manager", marks=[pytest.mark.short] if short else [])
-    return pytest.mark.parametrize("kind", [double, "file"])
+def on_both_backends():
+    return pytest.mark.parametrize("kind", ["fabric-manager", "file"])

@@ -20,7 +20,7 @@ def fill(node, *sizes):
 
 
 @pytest.mark.report(25, 38, 39)
-@on_both_backends(short=True)
+@on_both_backends()
 def test_four_pods_at_once_get_the_four_pairs(node):
     """A Go kubelet serves Register and List to Python, and Python serves it everything else."""
     fill(node, 2, 2, 2, 2)
@@ -34,7 +34,7 @@ def test_pods_of_three_sizes_at_once_fill_the_board(node):
     fill(node, 1, 1, 2, 4)
 
 
-@on_both_backends(short=True)
+@on_both_backends()
 def test_one_pod_gets_the_whole_board(node):
     fill(node, 8)
 

@@ -41,7 +41,7 @@ def test_a_restart_of_the_plugin_disturbs_no_pod_and_no_partition(node, signal):
 
 
 @pytest.mark.report(23)
-@on_both_backends(short=True)
+@on_both_backends()
 def test_after_a_restart_of_the_kubelet_the_plugin_serves_again(node):
     old = node.run("old", 4)
     before = switches(node)

@@ -76,10 +76,8 @@ class Draining(Waiting):
 
     def _time_left(self, pod: Pod) -> float:
         """What the pod declared, if that may still be true; else as long again as it has run."""
-        (_, _, _, duration, limit), age = (
-            pod.workload,
-            self.priced_at - self.prices_keep - self.started(pod),
-        )
+        duration, limit = pod.workload.duration, pod.workload.limit
+        age = max(0.0, self.priced_at - self.prices_keep - self.started(pod))
         left = duration - age if duration and duration > age else age + _SETTLING
         return min(left, limit - age) if limit and limit > age else left
 

@@ -236,3 +236,14 @@ def test_a_clear_set_that_the_scheduler_does_not_take_is_given_up():
     assert woken(world.settle()) == ["large"]
     world.settle(26)
     assert not world.holds()
+
+
+@pytest.mark.parametrize("seconds", [1, 150, 299])
+def test_the_set_that_is_due_to_end_first_drains_whatever_the_time_of_day(seconds):
+    world = World("a")
+    world.settle(seconds)
+    world.fill("a", "0")
+    world.fill("a", "4", annotations={"fabricfit.io/expected-duration": "1m"})
+    world.wait("large", 4, age=HOUR)
+    world.settle()
+    assert world.holds() == ["a:4567"]
