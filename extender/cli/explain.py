@@ -19,6 +19,7 @@ from extender.cli.options import (
     with_api,
 )
 from extender.cli.scope import (
+    SCHEDULER,
     DomainLabel,
     InferGangs,
     Managed,
@@ -38,7 +39,6 @@ from extender.records.base import Json, read_time
 from extender.records.nodes import DOMAIN_LABEL
 from extender.records.pods import read_pod
 
-_SCHEDULER = "fabricfit"
 _EVENTS = 8
 
 
@@ -55,7 +55,7 @@ def explain(
     context: Context = None,
     node_selector: Managed = "",
     domain_label: DomainLabel = DOMAIN_LABEL,
-    scheduler_names: SchedulerNames = _SCHEDULER,
+    scheduler_names: SchedulerNames = SCHEDULER,
     infer_gangs: InferGangs = "",
 ) -> None:
     """Say why a pod, a workload or a gang waits, what is in its way and what would let it run."""
@@ -140,7 +140,7 @@ async def _events(api: Api, subject: Subject, pod: Json | None) -> list[Json] | 
         return None
     # The scheduler's own events, which lack a source, repeat its latest message.
     return [
-        *(e for e in on_pod if (e.get("source") or {}).get("component", "").startswith(_SCHEDULER)),
+        *(e for e in on_pod if (e.get("source") or {}).get("component", "").startswith(SCHEDULER)),
         *(e for e in on_workload if e.get("type") == "Warning"),
     ]
 

@@ -1,5 +1,7 @@
 """Gangs on a busy fleet, under the real scheduler and the real Job controller."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from extender.lab import hold_true, pod, wait_for
@@ -57,7 +59,9 @@ def test_a_gang_evicts_nobody_until_a_budget_lets_every_victim_go(lab):
     nodes_of(lab, gang)
 
 
-def test_a_restart_between_two_evictions_loses_nothing(lab):
+@contextmanager
+def about_to_evict(lab):
+    """A gang's two victims have passed the dry run, and its last hold is not yet stored."""
     rack, proxy = add_rack(lab, "rack", 2), lab.proxy()
     for node in rack:
         occupy(lab, node, "0")
@@ -65,6 +69,11 @@ def test_a_restart_between_two_evictions_loses_nothing(lab):
     with proxy.hold("PATCH", "/nodes/rack-2") as storing:
         gang = create_gang(lab, "train", 2, priority=1000)
         storing.wait_caught()
+        yield rack, proxy, extender, gang
+
+
+def test_a_restart_between_two_evictions_loses_nothing(lab):
+    with about_to_evict(lab) as (rack, proxy, extender, gang):
         assert not terminating(lab)
         cut = proxy.hang_up("POST", "/rack-2-0/eviction")
     cut.wait_caught()
@@ -76,13 +85,7 @@ def test_a_restart_between_two_evictions_loses_nothing(lab):
 
 
 def test_a_server_error_between_two_evictions_does_not_end_the_plan(lab):
-    rack, proxy = add_rack(lab, "rack", 2), lab.proxy()
-    for node in rack:
-        occupy(lab, node, "0")
-    extender, _ = lab.start_fabricfit(via=proxy)
-    with proxy.hold("PATCH", "/nodes/rack-2") as storing:
-        gang = create_gang(lab, "train", 2, priority=1000)
-        storing.wait_caught()
+    with about_to_evict(lab) as (rack, proxy, extender, gang):
         failure = proxy.refuse("POST", "/rack-2-0/eviction", 500, times=1)
     failure.wait_caught()
     let_go(lab, 2)
