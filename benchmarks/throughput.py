@@ -79,6 +79,16 @@ def idle_extender(lab: Lab, nodes: list[str], sizes: dict[str, int]) -> Entry:
     return Entry(counted_pod)
 
 
+def bare_extender(lab: Lab, nodes: list[str], sizes: dict[str, int]) -> Entry:
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "benchmarks.bare_extender", str(port), str(lab.kubeconfig)]
+    extender = lab.run(
+        "bare-extender", command, url=url, ready=lambda: lab.api.answers(f"{url}/readyz")
+    )
+    lab.start_scheduler(extender)
+    return Entry(manifests.pod)
+
+
 def fabricfit(lab: Lab, nodes: list[str], sizes: dict[str, int], **settings: object) -> Entry:
     def assigned(pods: list[Json]) -> dict[str, list[str]]:
         return {pod["metadata"]["name"]: assignment_of(pod)["devices"] for pod in pods}
@@ -114,6 +124,7 @@ CONTESTANTS: dict[str, Callable[[Lab, list[str], dict[str, int]], Entry]] = {
     "stock-sampling": partial(stock, share=0),
     "stock-unscored": partial(stock, scored=False),
     "idle-extender": idle_extender,
+    "bare-extender": bare_extender,
     "dra-match": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE, scored=True),
     "dra-partition": partial(in_tree_dra, model=dra.PARTITIONABLE, scored=True),
     "dra-match-unscored": partial(in_tree_dra, model=dra.MATCH_ATTRIBUTE, scored=False),

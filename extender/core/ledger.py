@@ -72,7 +72,7 @@ class Ledger:
 
         self.pods: dict[str, Pod] = {}  # Unfinished, with GPUs or in a gang, by UID.
         self.pending: dict[str, Pod] = {}  # Those of them that wait for GPUs.
-        self.untried: dict[str, Pod] = {}  # Those of which no scheduler has complained yet.
+        self.untried: dict[str, Pod] = {}  # Those that no scheduler has got to yet.
         self.groups: dict[Owner, PendingGroup] = {}
         self.gangs = Gangs()
         self.bound = BoundPods()
@@ -298,6 +298,11 @@ class Ledger:
 
     # What kube-scheduler and the API server said of a group.
 
+    def begin_cycle(self, pod: Pod, now: float) -> PendingGroup:
+        """The group in which to record what the scheduler says of a pod that it is trying."""
+        self.untried.pop(pod.uid, None)
+        return self.group(group_of(pod), now)
+
     def take_cycle(self, key: Owner, uid: str) -> Cycle | None:
         cycle = self.groups[key].cycles.pop(uid, None) if key in self.groups else None
         self._drop_if_empty(key)
@@ -432,7 +437,8 @@ class Ledger:
             self.touch_group(key)
         if pod.waits and pod.size:
             self.pending[pod.uid] = pod
-            self.untried.update({} if pod.unschedulable else {pod.uid: pod})
+            if not (pod.unschedulable or pod.uid in self.groups[group_of(pod)].cycles):
+                self.untried[pod.uid] = pod
             self.fleets[pod.demand.resource].waiting[pod.size] += 1
 
     def _unlist(self, pod: Pod, successor: Pod | None) -> None:

@@ -50,12 +50,12 @@ def _parse_quantity(text: str) -> Fraction:
 
 def parse_count(value: object) -> int:
     """A quantity that counts whole devices."""
-    quantity = parse_quantity(value)
-    if quantity < 0 or quantity.denominator != 1:
+    count, denominator = parse_quantity(value).as_integer_ratio()
+    if count < 0 or denominator != 1:
         raise ValueError(f"{_quoted(value)} is not a whole number of devices")
-    if quantity > MOST_COUNTED:
+    if count > MOST_COUNTED:
         raise ValueError(f"{_quoted(value)} is more than {MOST_COUNTED:,} devices")
-    return int(quantity)
+    return count
 
 
 def parse_duration(value: object) -> float:

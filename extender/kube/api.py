@@ -126,10 +126,12 @@ class Api:
                 raise
             return None
 
-    async def nominate(self, namespace: str, name: str, node: str, **preconditions: str) -> None:
+    async def nominate(self, namespace: str, name: str, node: str, **preconditions: str) -> Json:
         """Tell kube-scheduler which node to try first, if the pod has this metadata."""
         patch = {"metadata": preconditions, "status": {"nominatedNodeName": node}}
-        await self.call("PATCH", f"{pod_path(namespace, name)}/status", patch)
+        # A search for unknown fields would have the API server decode the whole pod once more.
+        path = f"{pod_path(namespace, name)}/status"
+        return await self.call("PATCH", path, patch, fieldValidation="Ignore")
 
     async def bind(
         self, namespace: str, name: str, uid: str, version: int, node: str, annotations: Annotations

@@ -3,11 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, Mapping
-from typing import Protocol
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from typing import Any, Protocol
 
 import aiohttp
 import orjson
+from aiohttp.client_proto import ResponseHandler
 
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError, PageTooLarge
@@ -22,6 +23,10 @@ _FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
 _CONNECT_SPACING = 0.005
+_STRIDE = 32
+_BUSY = 100  # Events in about a second.
+_BATCH_PAUSE = 0.05
+_BACKLOG = 64 << 10  # In bytes. After a read of this size, more is waiting.
 
 
 class Transport(Protocol):
@@ -39,27 +44,31 @@ class Transport(Protocol):
         """The events of a watch, which fails if nothing at all arrives for `silence` seconds."""
 
 
+class _SpacedConnector(aiohttp.TCPConnector):
+    """A burst of requests would otherwise hold the event loop for all of its TLS handshakes."""
+
+    def __init__(self) -> None:
+        super().__init__(limit=_CONNECTIONS, keepalive_timeout=60)
+        self._connecting = asyncio.Lock()
+
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> ResponseHandler:
+        async with self._connecting:
+            await asyncio.sleep(_CONNECT_SPACING)
+        return await super()._create_connection(*args, **kwargs)
+
+
 class HttpTransport:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._reloaded_at = -math.inf
         self._reload_failure = ""
         self._renewal = asyncio.Lock()
-        self._connecting = asyncio.Lock()
-        hooks = aiohttp.TraceConfig()
-        hooks.on_connection_create_start.append(self._space_connections)
         self._session = aiohttp.ClientSession(
-            trace_configs=[hooks],
-            connector=aiohttp.TCPConnector(limit=_CONNECTIONS, keepalive_timeout=60),
+            connector=_SpacedConnector(),
             headers={"User-Agent": "fabricfit", "Accept": "application/json"},
             skip_auto_headers=["Accept-Encoding"],
             cookie_jar=aiohttp.DummyCookieJar(),
         )
-
-    async def _space_connections(self, *_: object) -> None:
-        """A burst of requests would otherwise hold the event loop for all of its TLS handshakes."""
-        async with self._connecting:
-            await asyncio.sleep(_CONNECT_SPACING)
 
     async def close(self) -> None:
         await self._session.close()
@@ -84,12 +93,8 @@ class HttpTransport:
         limits = aiohttp.ClientTimeout(connect=silence, sock_read=silence)
         try:
             async with await self._open("GET", path, params, None, limits) as response:
-                unfinished = b""
-                while chunk := await response.content.readany():
-                    *lines, unfinished = (unfinished + chunk).split(b"\n")
-                    for line in filter(None, lines):
-                        yield orjson.loads(line)
-                    await asyncio.sleep(0)  # A backlog of events must not hold up requests.
+                async for line in _lines(response):
+                    yield orjson.loads(line)
         except _FAILURES as error:
             raise await self._no_answer(error) from error
 
@@ -166,6 +171,20 @@ class HttpTransport:
             cause = f"the proxy answered {error.status} {error.message}"
         route = f" through the proxy {proxy.origin()}" if proxy else ""
         return ApiError(0, f"no answer from the API server at {server}{route}: {cause}")
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """A busy watch is read in batches, which costs less than waking for each of its events."""
+    unfinished, recent, read_at = b"", 0.0, time.monotonic()
+    while chunk := await response.content.readany():
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for number, line in enumerate(filter(None, lines), 1):
+            yield line
+            if number % _STRIDE == 0:
+                await asyncio.sleep(0)  # A backlog of events must not hold up requests.
+        before, read_at = read_at, time.monotonic()
+        recent = recent * math.exp(before - read_at) + len(lines)
+        await asyncio.sleep(_BATCH_PAUSE if recent > _BUSY and len(chunk) < _BACKLOG else 0)
 
 
 async def _page(response: aiohttp.ClientResponse) -> bytearray:

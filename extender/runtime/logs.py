@@ -43,6 +43,7 @@ class _TextFormatter(logging.Formatter):
 
 
 def configure_logs(settings: LogSettings) -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if settings.format == "json" else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -63,7 +63,8 @@ async def repeat(
             continue
         backoff.reset()
         await asyncio.sleep(spacing)
-        await wait_at_most(max(0.0, every - spacing), sooner)
+        if not sooner.is_set():
+            await wait_at_most(max(0.0, every - spacing), sooner)
 
 
 async def for_each(

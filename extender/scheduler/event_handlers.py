@@ -9,7 +9,7 @@ from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.selector import Selector
-from extender.records.base import Json
+from extender.records.base import Json, read_version
 from extender.records.nodes import read_node
 from extender.records.pods import read_neighbour, read_pod
 from extender.runtime.loops import Clock
@@ -77,6 +77,9 @@ class PodHandler:
 
     def put(self, obj: Json) -> None:
         ledger, uid = self._ledger, self.key(obj)
+        waiting = ledger.pending.get(uid)
+        if waiting and waiting.resource_version == read_version(obj["metadata"]) > 0:
+            return  # Both the reply to a write and the watch bring this version.
         if (pod := self.read(obj)) is None:
             if neighbour := read_neighbour(obj):
                 ledger.observe_pod(neighbour, self._clock())

@@ -7,10 +7,11 @@ from http import HTTPStatus
 from types import SimpleNamespace
 
 import orjson
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.requests import ClientDisconnect
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from extender.kube.errors import ApiError
 from extender.scheduler.context import TryAgain
@@ -21,24 +22,23 @@ from extender.scheduler.verbs.wire import BadRequest
 
 LARGEST_REQUEST = 64 << 20
 
-Handler = Callable[[Request], Awaitable[Response]]
-
 
 def verb_routes(service: Manager) -> APIRouter:
     router, verbs, metrics = APIRouter(), Verbs(service), service.extender.metrics
     # The scheduler throws away the body of any reply but a 200. Only two replies have an Error key.
     for name, verb, has_error_key in [
         ("filter", verbs.filter, True),
+        ("bind", verbs.bind, True),
         ("prioritize", verbs.prioritize, False),
         ("prioritize-leader", verbs.prioritize_leader, False),
-        ("bind", verbs.bind, True),
         ("preempt", verbs.preempt, False),
     ]:
-        router.add_route(f"/{name}", _handler(name, verb, has_error_key, metrics), methods=["POST"])
+        endpoint = Endpoint(name, verb, has_error_key, metrics)
+        router.routes.append(Route(f"/{name}", endpoint, methods=["POST"]))
     return router
 
 
-def health_routes(service: Manager) -> APIRouter:
+def health_routes(service: Manager, before_scrape: Callable[[], Awaitable[None]]) -> APIRouter:
     router = APIRouter()
 
     @router.get("/healthz")
@@ -51,6 +51,7 @@ def health_routes(service: Manager) -> APIRouter:
 
     @router.get("/metrics")
     async def metrics() -> Response:
+        await before_scrape()
         families = []
         for family in service.extender.metrics.registry.collect():
             families.append(family)
@@ -66,41 +67,48 @@ def _probe(problem: str | None) -> Response:
     return PlainTextResponse(problem or "ok", status)
 
 
-def _handler(
-    name: str, verb: Callable[[bytes], Awaitable[object]], has_error_key: bool, metrics: Metrics
-) -> Handler:
-    latency, errors = metrics.latency.labels(name), metrics.errors.labels(name)
+class Endpoint:
+    """A plain ASGI endpoint, since a Request and a Response cost as much as most verbs do."""
 
-    async def handle(request: Request) -> Response:
-        began, status = time.perf_counter(), HTTPStatus.OK
+    def __init__(
+        self,
+        name: str,
+        verb: Callable[[bytes], Awaitable[object]],
+        has_error_key: bool,
+        metrics: Metrics,
+    ) -> None:
+        self._verb, self._has_error_key = verb, has_error_key
+        self._latency, self._errors = metrics.latency.labels(name), metrics.errors.labels(name)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 200
         try:
-            reply = _encode(await verb(await _body(request)))
+            reply = _encode(await self._verb(await _body(receive)))
         except (BadRequest, TryAgain, ApiError) as error:
-            errors.inc()
+            self._errors.inc()
             reply = _encode({"Error": str(error)})
-            if not has_error_key:
+            if not self._has_error_key:
                 malformed = isinstance(error, BadRequest)
                 status = HTTPStatus.BAD_REQUEST if malformed else HTTPStatus.SERVICE_UNAVAILABLE
-        latency.observe(time.perf_counter() - began)
-        return Response(reply, status, media_type="application/json")
+        self._latency.observe(time.perf_counter() - began)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply})
 
-    return handle
 
-
-async def _body(request: Request) -> bytes:
+async def _body(receive: Receive) -> bytes:
     chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > LARGEST_REQUEST:
-                raise BadRequest(
-                    f"the request is larger than {LARGEST_REQUEST >> 20} MiB; "
-                    "set nodeCacheCapable: true in the scheduler's configuration"
-                )
-    except ClientDisconnect as error:
-        raise BadRequest("the request was cut short") from error
-    return b"".join(chunks)
+    while (message := await receive())["type"] == "http.request":
+        chunks.append(message.get("body", b""))
+        size += len(chunks[-1])
+        if size > LARGEST_REQUEST:
+            raise BadRequest(
+                f"the request is larger than {LARGEST_REQUEST >> 20} MiB; "
+                "set nodeCacheCapable: true in the scheduler's configuration"
+            )
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise BadRequest("the request was cut short")
 
 
 def _encode(reply: object) -> bytes:

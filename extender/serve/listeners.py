@@ -27,8 +27,8 @@ class Listener(uvicorn.Server):
         self, address: Address, routers: list[APIRouter], tls: TlsSettings | None = None
     ) -> None:
         app = FastAPI(openapi_url=None)
-        for router in routers:
-            app.include_router(router)
+        # Included routers would each be matched twice for every request.
+        app.router.routes += [route for router in routers for route in router.routes]
         config = uvicorn.Config(
             app,
             http="httptools",
@@ -38,6 +38,7 @@ class Listener(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            date_header=False,
             timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=_DRAIN,
         )

@@ -36,7 +36,7 @@ async def run(settings: ServeSettings) -> None:
         registry = service.extender.metrics.registry
         registry.register(gauges := FleetCollector(service.extender.ledger, time.time))
         ProcessCollector(namespace="fabricfit", registry=registry)
-        listeners = _listeners(service, settings)
+        listeners = _listeners(service, gauges, settings)
 
         def stop() -> None:
             for listener in listeners:
@@ -48,7 +48,6 @@ async def run(settings: ServeSettings) -> None:
             loops = [
                 service.run(),
                 _read_gang_sizes(api, service.extender),
-                repeat("counting the fleet", gauges.catch_up, every=5.0),
                 repeat("collecting garbage", _collect_young, every=0.2),
             ]
             running = [tasks.create_task(each) for each in loops]
@@ -67,8 +66,8 @@ async def _read_gang_sizes(api: Api, extender: Context) -> None:
     await follow_gangs(api, extender.ledger, lambda: extender.leadership.term is None)
 
 
-def _listeners(service: Manager, settings: ServeSettings) -> list[Listener]:
-    health = health_routes(service)
+def _listeners(service: Manager, gauges: FleetCollector, settings: ServeSettings) -> list[Listener]:
+    health = health_routes(service, gauges.catch_up)
     listeners = [Listener(settings.listen, [verb_routes(service), health], settings.tls)]
     if settings.read_only_listen:
         staleness = partial(_staleness, service, settings.watch_period)

@@ -34,7 +34,7 @@ class FleetCollector(Collector):
         self._summary = Summary()
 
     async def catch_up(self) -> None:
-        """Count the nodes that have changed, a few at a time, so that a scrape finds few left."""
+        """Count the nodes that have changed, a few at a time, so that `collect` finds few left."""
         for _ in range(0, len(self._ledger.node_infos), _STRIDE):
             if self._summary.update(self._ledger, _STRIDE).revision == self._ledger.revision:
                 return

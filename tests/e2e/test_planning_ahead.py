@@ -58,11 +58,23 @@ def test_a_wrong_guess_only_falls_back_to_the_search(lab):
 
 def test_plans_give_way_to_a_pod_that_the_scheduler_takes_first(lab):
     lab.add_node("a")
-    extender = plan(lab, [pod(f"p{number}", 1) for number in range(8)], "a")
+    lab.add_node("b")
+    extender = plan(lab, [pod(f"p{number}", 1) for number in range(16)], "a", "b")
     lab.create_pod("urgent", 4, priority=100)
     caller = Caller(lab, extender)
     assert caller.passes("urgent", "a") == ["a"]
     assert caller.bind("urgent", "a") == ""
+
+
+def test_a_scheduler_that_has_not_seen_a_nomination_yet_binds_at_the_first_try(lab):
+    nodes = lab.add_nodes(2)
+    extender = plan(lab, [pod(f"p{number}", 1) for number in range(12)], *nodes)
+    stale, caller = lab.pod("p5"), Caller(lab, extender)
+    del stale["status"]["nominatedNodeName"]
+    stale["metadata"]["resourceVersion"] = "1"
+    (node,) = caller.passes(stale, *nodes)
+    assert caller.bind(stale, node) == ""
+    assert metric(extender, 'fabricfit_binds_total{outcome="conflict"}') == 0
 
 
 MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]

@@ -1,3 +1,5 @@
+from contextlib import aclosing
+
 import orjson
 import pytest
 
@@ -36,3 +38,17 @@ async def test_pages_shrink_for_large_pods_and_grow_again_after_them(lab, api):
 async def test_a_pod_that_is_larger_than_a_page_is_still_listed(lab, api):
     names = create(lab, [0, 200_000, 0])
     assert names_in([page async for page in api.pages(PODS)]) == names
+
+
+async def test_a_busy_watch_brings_every_event_in_order(lab, api):
+    version = (await api.call("GET", PODS))["metadata"]["resourceVersion"]
+    query = {"watch": "true", "resourceVersion": version}
+    names, seen = create(lab, [0] * 150), []
+    async with aclosing(api.transport.stream(PODS, params=query, silence=60)) as events:
+        async for event in events:
+            seen.append(event["object"]["metadata"]["name"])
+            if seen == names[:150]:  # These come while it pauses between batches.
+                names += [lab.create_pod(f"late-{n}", 0)["metadata"]["name"] for n in range(5)]
+            if len(seen) == 155:
+                break
+    assert seen == names

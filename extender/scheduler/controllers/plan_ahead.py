@@ -4,13 +4,13 @@ The scheduler tries a pod's `status.nominatedNodeName` first and searches only i
 Its filters and ours still run on that node, so a wrong guess costs time and nothing else.
 """
 
+import asyncio
 from collections.abc import Hashable
 
 from cachetools import TTLCache
 
 from extender.core import allocate
 from extender.core.allocation import Allocation
-from extender.core.holds import group_of
 from extender.core.pod import Pod
 from extender.core.refusal import Cause
 from extender.runtime.loops import for_each
@@ -23,6 +23,7 @@ _BATCH = 256
 _MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
 _WRITERS = 16
 _MEMORY = 15.0
+_HEAD_START = 0.1
 
 
 class PlanAhead:
@@ -34,10 +35,15 @@ class PlanAhead:
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
         self.loops = [extender.every(1.0, self._plan, on_change=0.05)]
 
+    async def hold_back(self, pod: Pod) -> None:
+        """Pause a scheduler that has outrun the nominations, to spare it the next searches."""
+        if pod.uid in self._plans and not pod.nominated:
+            await asyncio.sleep(_HEAD_START)
+
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
-        kind = _kind(pod)
-        if kind is None or pod.nominated or kind in self._shut or not self._is_worthwhile():
+        kind = None if pod.nominated else _kind(pod)
+        if kind is None or kind in self._shut or not self._is_worthwhile():
             return
         hosts = self._ledger.fleets[pod.demand.resource].hosts
         unoffered = (hosts[name] for name in hosts.keys() - offered)
@@ -90,9 +96,8 @@ class PlanAhead:
 
     def _may_plan(self, pod: Pod) -> bool:
         return (
-            not (pod.nominated or pod.unschedulable)
+            not pod.nominated
             and pod.uid not in self._ledger.allocations
-            and not self._is_tried(pod)
             and self._extender.handle.is_ours(pod)
             and self._ledger.fleets[pod.demand.resource].fits(pod.size)
             and _kind(pod) in self._shut
@@ -104,7 +109,7 @@ class PlanAhead:
 
     async def _nominate(self, pod: Pod, allowed: set[str] | None) -> None:
         ledger, now = self._ledger, self._extender.clock()
-        if ledger.pending.get(pod.uid) is not pod or not self._may_plan(pod):
+        if ledger.untried.get(pod.uid) is not pod or not self._may_plan(pod):
             return
         placement = allocate.find_placement(ledger, pod, allowed, now)
         if placement is None:
@@ -118,10 +123,6 @@ class PlanAhead:
                 self._nominations.inc()
             elif self._is_only_a_plan(allocation):
                 ledger.abandon(allocation)
-
-    def _is_tried(self, pod: Pod) -> bool:
-        group = self._ledger.groups.get(group_of(pod))
-        return group is not None and pod.uid in group.cycles
 
 
 def _kind(pod: Pod) -> Hashable | None:

@@ -42,12 +42,14 @@ class Requeuer:
     async def nominate_now(self, pod: Pod, node: str, *, if_unchanged: bool = True) -> bool:
         """False if somebody got to the pod first."""
         version = {"resourceVersion": str(pod.resource_version)} if if_unchanged else {}
+        api = self._extender.api
         try:
-            await self._extender.api.nominate(pod.namespace, pod.name, node, uid=pod.uid, **version)
+            reply = await api.nominate(pod.namespace, pod.name, node, uid=pod.uid, **version)
         except ApiError as error:
             if error.status not in _OVERTAKEN:
                 raise
             return False
+        self._extender.pods.put_reply(pod.uid, reply)  # Its Binding must carry this version.
         return True
 
     async def _run(self) -> None:

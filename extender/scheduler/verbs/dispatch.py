@@ -22,6 +22,7 @@ class Verbs:
         request = wire.read_nodes_request(body, self._read_pod)
         if request.pod is None:
             return wire.filter_reply(request, FilterResult(request.names, {}))
+        await self._plan_ahead.hold_back(request.pod)
         await self._service.admit()
         offered = set(request.names)
         self._plan_ahead.learn(request.pod, offered)

@@ -33,7 +33,7 @@ def filter_nodes(extender: Context, perform: Perform, pod: Pod, offered: set[str
         if allocation.stage is not Stage.RESERVED:
             return _already_placed(allocation, offered)
         ledger.release(pod.uid)
-    group = ledger.group(group_of(pod), now)
+    group = ledger.begin_cycle(pod, now)
     if passed := _passing(extender, perform, pod, offered):
         group.record(Cycle(pod, now))
         return FilterResult(passed, {})
@@ -43,7 +43,6 @@ def filter_nodes(extender: Context, perform: Perform, pod: Pod, offered: set[str
     if group.is_news(cycle):
         ledger.touch_group(group.key)
     group.record(cycle)
-    ledger.untried.pop(pod.uid, None)
     if pod.gang and not pod.demand.problem:
         if lost := gang.lost_set(ledger, group, cycle):
             _act(extender, perform, group.key, [lost])

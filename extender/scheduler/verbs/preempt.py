@@ -30,7 +30,7 @@ async def revise_victims(
         return passed
     if not ledger.budgets.are_known:
         raise TryAgain("fabricfit has not read the PodDisruptionBudgets yet; see its log")
-    group = ledger.group(key, now)
+    group = ledger.begin_cycle(pod, now)
     last = group.cycles.get(pod.uid)
     same = last and last.refused and last.candidates is None and now - last.at <= SAME_CYCLE
     cycle = last if last and same else Cycle(pod, now)
