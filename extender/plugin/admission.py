@@ -106,23 +106,23 @@ class Admission:
         unfinished = previous and previous.containers_left and previous.devices & request.available
         if listing is None and previous and unfinished:
             return previous
+        listed_before, self._listed = self._listed, listing or {}
+        if not pending.certain and identity.unknown_pod_continues(
+            self._pod_cache, listed_before, self._listed
+        ):
+            return PendingAdmission(allocation=None, refusal=_UNKNOWN_POD)
         allocation = pending.allocation
         served = (
             devices_of((listing or {}).get(allocation.pod.namespaced_name, {}))
             if allocation
             else NOTHING
         )
-        listed_before, self._listed = self._listed, listing or {}
         try:
             if allocation and (begun := served | request.reused):
                 pending.devices, pending.begun = (
                     self._state.allocator().complete(allocation, begun),
                     True,
                 )
-            elif not allocation and identity.unknown_pod_continues(
-                self._pod_cache, listed_before, self._listed
-            ):
-                raise Refused(_UNKNOWN_POD)
             else:
                 await self._choose(pending, request)
         except Refused as refusal:

@@ -125,7 +125,7 @@ class PodCache(OrderedSink):
 
     def set_allocated(self, allocation: PodAllocation, devices: Ids) -> None:
         # Until the kubelet gave them to this pod, it could still start another on them.
-        allocation.cleared &= devices == allocation.allocated
+        allocation.cleared &= devices == allocation.allocated and not allocation.unwatched
         allocation.annotation_differs |= devices != allocation.assigned
         allocation.allocated, allocation.refused, allocation.unwatched = devices, False, False
         self._changed()

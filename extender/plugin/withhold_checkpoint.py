@@ -42,10 +42,11 @@ class WithholdCheckpoint:
         self._state_dir, self._machine = state_dir, machine
         saved = recall(_Saved, state_dir) if state_dir else _Saved()
         self._saved = self._known = saved if saved.machine == machine else _Saved()
-        self._stuck = False
+        self._stuck = self._has_seen_node = False
 
     def observe(self, node: Json, devices: Sequence[Device]) -> None:
         """Takes in each version of the Node."""
+        self._has_seen_node = True
         known, uid = self._known, node["metadata"].get("uid", "")
         annotations = node["metadata"].get("annotations") or {}
         entries, inherited = known.entries, known.inherited
@@ -67,7 +68,8 @@ class WithholdCheckpoint:
 
     def inherited(self, devices: Sequence[Device]) -> dict[str, str]:
         """Device id to reason, for the chips that only an earlier Node named."""
-        reasons = withhold.withheld_by(self._known.inherited, devices)
+        unconfirmed = () if self._has_seen_node else self._known.entries
+        reasons = withhold.withheld_by((*self._known.inherited, *unconfirmed), devices)
         suffix = f" ({_NOT_RESTORED})" if self._stuck else ""
         return {device: why + suffix for device, why in reasons.items()}
 

@@ -367,3 +367,22 @@ async def test_devices_that_were_closed_when_a_pod_was_bound_are_looked_at_again
         assert not starting.done()
         world.backend.open = set()
         await starting
+
+
+@virtual_time
+async def test_a_pod_waits_for_a_deleted_namesake_that_the_kubelet_started_late():
+    async with World(active=()) as world:
+        world.bind("web", "3")
+        await world.admit("web")
+        world.delete("web", kubelet_knows=False)
+        world.bind("web", "3")
+        await sleep(0.5)
+        await world.agent.prestart.pre_start("3")  # For the pod that is deleted.
+        await sleep(0.5)
+        world.backend.open = {"3"}
+        world.release("web")
+        await world.admit("web")
+        with pytest.raises(Refused, match="an earlier process to close device 3"):
+            await world.start("web")
+        world.backend.open = set()
+        await world.start("web")

@@ -405,6 +405,18 @@ async def test_the_containers_of_an_unseen_pod_are_not_given_a_set_each(sizes):
             assert await world.admit(name) in PAIRS
 
 
+@virtual_time
+async def test_an_unseen_pods_containers_are_not_each_taken_for_a_pod_that_has_ended():
+    async with World() as world:
+        world.bind("ended", "0")
+        await world.admit("ended")
+        world.api.down = True
+        world.lister.pods["ended"], world.given["ended"] = {}, set()  # As kubelets up to 1.33 do.
+        world.bind("split", "23", containers=[container("a", 1), container("b", 1)])
+        with pytest.raises(Refused, match="cannot be made one valid set"):
+            await world.admit("split")
+
+
 @pytest.mark.parametrize(
     ("numa", "devices", "wanted"),
     [("00001111", "45", "1"), ("33331111", "01234567", "1,3"), ([0, -1] * 4, "01", None)],

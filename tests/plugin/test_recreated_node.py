@@ -100,3 +100,10 @@ async def test_a_node_that_withholds_nothing_writes_nothing(tmp_path):
     checkpoint.observe(node("old"), DEVICES)
     await checkpoint.save()
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_plugin_that_restarts_while_its_node_is_gone_keeps_the_chips_out(tmp_path):
+    before = WithholdCheckpoint(tmp_path, "a")
+    before.observe(node("old", "3=fan"), DEVICES)
+    await before.save()
+    assert WithholdCheckpoint(tmp_path, "a").inherited(DEVICES) == {"3": "fan"}
