@@ -16,7 +16,7 @@ from collections import defaultdict
 from tests.plugin.virtual import clock
 from tests.simulation.apiserver import is_finished, name_of, node_of, uid_of, version_of
 from tests.simulation.boards import spell
-from tests.simulation.faults import WITHHOLD
+from tests.simulation.machine import WITHHOLD
 from tests.simulation.rules import containers_of, size_of
 
 NOTHING = frozenset()
@@ -33,7 +33,13 @@ def assigned(obj):
 
 
 def typed_chips(node):
-    return frozenset(node["metadata"]["annotations"].get(WITHHOLD, "").split(",")) - {""}
+    return frozenset(node["metadata"]["annotations"].get(WITHHOLD, "").replace(",", " ").split())
+
+
+def inherited_chips(node):
+    """Those that stay withheld, as the manual says, from before the Node was re-created."""
+    reasons = record_of(node, "status").get("withheld", {})
+    return frozenset(chip for chip, why in reasons.items() if "re-created" in why)
 
 
 def withheld_chips(node):

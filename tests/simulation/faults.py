@@ -10,8 +10,6 @@ from tests.simulation.network import Weather
 from tests.simulation.processes import later
 from tests.simulation.rules import pods_on
 
-WITHHOLD = "fabricfit.io/withhold"
-
 RATES = (0.0001, 0.0003, 0.0008)  # For each kind of fault that is switched on, after each step.
 _STOPS_SCHEDULING = ("crashes", "freezes")
 _DELICATE = {"binding sent": 12, "prefer": 4, "allocate": 4, "activate": 3, "force delete": 3}
@@ -190,6 +188,5 @@ class Saboteur:
             machine.set_faulty(chips)
             self._note("chip fault", machine.name, spell(chips))
         elif machine.name in self._world.api.nodes:
-            patch = {"metadata": {"annotations": {WITHHOLD: ",".join(chips) or None}}}
-            self._world.api.patch("nodes", machine.name, patch)
+            machine.withhold(chips)
             self._note("withhold", machine.name, spell(chips))

@@ -14,7 +14,7 @@ from tests.simulation.admission import Budget, Webhook
 from tests.simulation.apiserver import ApiServer, name_of, node_of, uid_of
 from tests.simulation.auditor import Auditor
 from tests.simulation.boards import BOARDS
-from tests.simulation.faults import WITHHOLD, Saboteur
+from tests.simulation.faults import Saboteur
 from tests.simulation.journal import Journal
 from tests.simulation.machine import Machine
 from tests.simulation.network import Weather
@@ -150,12 +150,12 @@ class History:
                 users.end(world.chance.choice(bound))
                 await _come_to_rest(world)
         if "hostile" in world.features:
-            _empty(world)
+            await _empty(world)
             await asyncio.sleep(30)
             for count, stuck in ((30, 1), (12, 0)):
                 users.burst(count, stuck=stuck)
                 await _come_to_rest(world)
-        _empty(world)
+        await _empty(world)
         await _settle(world, "leak", {partial(rest.leftovers, world): _EXPLAINED})
 
 
@@ -185,12 +185,17 @@ async def _settle(world, guarantee, limits):
         await asyncio.sleep(1)
 
 
-def _empty(world):
+async def _empty(world):
     for obj in list(world.api.pods.values()):
         world.api.delete_pod(name_of(obj), uid_of(obj), force=True)
-    for name, machine in world.machines.items():
+    if {"node-deletion", "withholding"} <= set(world.features):
+        # A chip that a re-created Node inherited is released by withholding it first.
+        for machine in world.machines.values():
+            machine.withhold(machine.devices)
+        await asyncio.sleep(_UNEXPLAINED)
+    for machine in world.machines.values():
         machine.set_faulty([])
-        world.api.patch("nodes", name, {"metadata": {"annotations": {WITHHOLD: None}}})
+        machine.withhold([])
     world.journal.step("emptied", "user")
 
 

@@ -12,6 +12,7 @@ from extender.plugin.backends.base import FabricAway, PartitionFault
 from extender.plugin.ownership import Ownership
 from extender.plugin.pod_resources import KubeletAway
 from extender.plugin.settings import PluginSettings
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.records.topology import Topology
 from tests.doubles.fabric import MemoryBackend, MemoryFabric
 from tests.plugin.virtual import clock
@@ -20,6 +21,8 @@ from tests.simulation.boards import BOARDS, spell, valid_sets
 from tests.simulation.kubelet import Kubelet
 from tests.simulation.network import Link
 from tests.simulation.processes import Process
+
+WITHHOLD = "fabricfit.io/withhold"
 
 
 class Machine:
@@ -30,6 +33,7 @@ class Machine:
         topology = Topology.from_document(document)
         self.fabric = None if board == "mesh" else _Fabric(topology, self)
         self.backend, self._store = MemoryBackend(topology, self.fabric), MemoryStore()
+        self.withheld_file = None
         self.faulty_since = {}
         self.records = {}
         """The kubelet's checkpoint: by pod UID, each container's devices."""
@@ -64,6 +68,7 @@ class Machine:
                 lister=_Lister(self),
                 store=self._store,
                 clock=clock,
+                checkpoint=_Checkpoint(self),
             )
             plugin.spawn(self.agent.run())
             plugin.spawn(self._stay_registered(plugin, self.agent))
@@ -101,6 +106,10 @@ class Machine:
             self.fabric.lose_power()
         self._store.ownership = Ownership()
 
+    def withhold(self, devices):
+        patch = {"metadata": {"annotations": {WITHHOLD: ",".join(devices) or None}}}
+        self.world.api.patch("nodes", self.name, patch)
+
     def set_faulty(self, devices):
         self.faulty_since = {device: self.faulty_since.get(device, clock()) for device in devices}
         self.backend.withheld = dict.fromkeys(devices, "it has fallen off the bus")
@@ -115,6 +124,17 @@ class Machine:
                 agent.connected()
                 await kubelet.process.died.wait()
                 agent.disconnected()
+
+
+class _Checkpoint(WithholdCheckpoint):
+    """The same, with the machine for a disk."""
+
+    def __init__(self, machine):
+        super().__init__()
+        self._disk, self._known = machine, machine.withheld_file or self._known
+
+    async def save(self):
+        self._disk.withheld_file = self._known
 
 
 class _Lister:

@@ -9,7 +9,7 @@ from extender.records.nodes import DOMAIN_LABEL
 from tests.simulation import rules
 from tests.simulation.admission import is_protected
 from tests.simulation.apiserver import is_finished, is_terminating, node_of, uid_of
-from tests.simulation.auditor import NOTHING, record_of, typed_chips
+from tests.simulation.auditor import inherited_chips, record_of, typed_chips
 from tests.simulation.boards import spell
 from tests.simulation.rules import may_run_on, pods_on, priority_of, size_of
 
@@ -114,7 +114,7 @@ def _free_sets(world, name, staying, despite):
     going = {uid_of(obj) for obj in pods_on(world.api, name)} - set(map(uid_of, staying))
     running = [devices for uid, devices in machine.running.items() if uid not in going]
     given = [machine.given(uid_of(obj)) for obj in staying]
-    busy = NOTHING.union(typed_chips(node), machine.faulty_since, *running, *given)
+    busy = typed_chips(node).union(inherited_chips(node), machine.faulty_since, *running, *given)
     if despite is not EVERY_NOTICE:
         status = record_of(node, "status")
         if record_of(node, "restrictions") or status.keys() & {"blocked", "unavailable"}:
