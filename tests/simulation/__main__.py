@@ -1,6 +1,7 @@
 """Plays histories of the real extender and plugin under faults, on a virtual clock."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -26,6 +27,7 @@ def _arguments():
 
 
 def main():
+    gc.set_threshold(50_000)
     given, tally = _arguments(), Counter()
     steps = seconds = failures = 0
     for seed in range(given.seed, given.seed + given.histories):

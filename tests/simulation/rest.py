@@ -52,12 +52,16 @@ def partial_gangs(world):
 
 
 def _waits(world, despite, may_go, note):
+    residents, free = {name: pods_on(world.api, name) for name in world.api.nodes}, {}
+
     def room(obj):
         """By node, the free sets of its size."""
         for name, node in world.api.nodes.items():
-            staying = [each for each in pods_on(world.api, name) if not may_go(obj, each)]
-            if may_run_on(obj, node, staying):
-                yield name, _of_size(_free_sets(world, name, staying, despite), size_of(obj))
+            staying = [each for each in residents[name] if not may_go(obj, each)]
+            if (key := (name, *map(uid_of, staying))) not in free:
+                free[key] = _free_sets(world, name, staying, despite)
+            if free[key] and may_run_on(obj, node, staying):
+                yield name, _of_size(free[key], size_of(obj))
 
     gangs = defaultdict(list)
     for obj in world.api.pods.values():
