@@ -147,7 +147,8 @@ def judge(run, auditor):
         problems += [f"{f.__name__} never happened" for f in FAULTS if not run.faults[f.__name__]]
     for name, sizes in run.memory.items():
         if sizes:
-            print(f"{name} over the second half: {sizes[0]:.0f} to {sizes[-1]:.0f} MiB")
+            steps = (sizes[(len(sizes) - 1) * step // 5] for step in range(6))
+            print(f"{name} over the second half, in MiB: {', '.join(f'{s:.1f}' for s in steps)}")
             if sizes[-1] - sizes[0] > MOST_GROWTH:
                 problems.append(f"the {name}'s memory grew")
     for process in (*run.world.extenders, *run.world.plugins):

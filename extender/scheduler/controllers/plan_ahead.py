@@ -45,9 +45,8 @@ class PlanAhead:
         kind = None if pod.nominated else _kind(pod)
         if kind is None or kind in self._shut or not self._is_worthwhile():
             return
-        hosts = self._ledger.fleets[pod.demand.resource].hosts
-        unoffered = (hosts[name] for name in hosts.keys() - offered)
-        self._shut[kind] = {h.name for h in unoffered if h.board.best(h.busy, pod.size)}
+        tiers = self._ledger.fleets[pod.demand.resource].index(pod.size, None)
+        self._shut[kind] = {name for _, hosts in tiers for name in hosts.keys() - offered}
 
     def give_way(self, verdict: FilterResult) -> bool:
         """Free the planned sets if they may be why a pod was refused. True if there were any."""
