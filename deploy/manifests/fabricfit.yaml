@@ -15,7 +15,7 @@ metadata:
     app.kubernetes.io/component: extender
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -34,7 +34,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -45,7 +45,7 @@ metadata:
     app.kubernetes.io/component: plugin
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -56,7 +56,7 @@ metadata:
     app.kubernetes.io/component: extender
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   settings.yaml: |
     lease:
@@ -128,7 +128,7 @@ metadata:
     app.kubernetes.io/component: plugin
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 data:
   settings.yaml: |-
     backend: fabric-manager
@@ -147,7 +147,7 @@ metadata:
     app.kubernetes.io/component: extender
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -254,7 +254,7 @@ metadata:
     app.kubernetes.io/component: plugin
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - ''
@@ -288,7 +288,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -306,7 +306,7 @@ metadata:
     app.kubernetes.io/component: plugin
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -324,7 +324,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -342,7 +342,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -361,7 +361,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 rules:
 - apiGroups:
   - coordination.k8s.io
@@ -388,7 +388,7 @@ metadata:
     app.kubernetes.io/component: scheduler
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -407,7 +407,7 @@ metadata:
     app.kubernetes.io/component: extender
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     app.kubernetes.io/name: fabricfit
@@ -426,7 +426,7 @@ metadata:
     app.kubernetes.io/component: plugin
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   selector:
     matchLabels:
@@ -445,7 +445,7 @@ spec:
         app.kubernetes.io/component: plugin
         app.kubernetes.io/instance: fabricfit
         app.kubernetes.io/name: fabricfit
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         fabricfit.io/plugin: fabric-manager
       annotations:
         checksum/config: a4a6b2fda8ba5ed5707dbc67b3506b2d2aa28483d5fe64b23c0c8dd8f602393d
@@ -527,7 +527,7 @@ spec:
           periodSeconds: 10
           timeoutSeconds: 5
           failureThreshold: 6
-        image: fabricfit:0.1.0
+        image: fabricfit:0.2.0
         imagePullPolicy: IfNotPresent
         env:
         - name: NODE_NAME
@@ -576,7 +576,7 @@ metadata:
     app.kubernetes.io/component: extender
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   replicas: 2
   strategy:
@@ -594,7 +594,7 @@ spec:
         app.kubernetes.io/component: extender
         app.kubernetes.io/instance: fabricfit
         app.kubernetes.io/name: fabricfit
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
       annotations:
         checksum/config: 78b87296bf3d8d22c66b57fac40306d8d2254615deae6ef501baf89dfeb974b3
         kubectl.kubernetes.io/default-container: extender
@@ -643,7 +643,7 @@ spec:
       initContainers:
       - restartPolicy: Always
         name: extender
-        image: fabricfit:0.1.0
+        image: fabricfit:0.2.0
         imagePullPolicy: IfNotPresent
         command:
         - fabricfit
@@ -745,7 +745,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -788,7 +788,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -829,7 +829,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -875,7 +875,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -963,7 +963,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: fabricfit-confine-plugin
   validationActions:
@@ -977,7 +977,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: fabricfit-confine-scheduler
   validationActions:
@@ -991,7 +991,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: fabricfit-assignments
   validationActions:
@@ -1005,7 +1005,7 @@ metadata:
     app.kubernetes.io/component: admission
     app.kubernetes.io/instance: fabricfit
     app.kubernetes.io/name: fabricfit
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
 spec:
   policyName: fabricfit-bypass
   validationActions:

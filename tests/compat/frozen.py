@@ -4,11 +4,12 @@ from pathlib import Path
 
 import yaml
 
+RELEASES = ("v0.1", "v0.2")
 FOLDER = Path(__file__).parent / "v0.1"
 
 
-def frozen(name):
-    return yaml.safe_load((FOLDER / name).read_text())
+def frozen(name, release="v0.1"):
+    return yaml.safe_load((FOLDER.parent / release / name).read_text())
 
 
 def leaves(document, path=()):

@@ -1,4 +1,4 @@
-"""Dashboards and scripts that were written for release 0.1 still find what they read."""
+"""Dashboards and scripts that were written for an earlier release still find what they read."""
 
 import json
 
@@ -12,7 +12,7 @@ from extender.serve.assembly import assemble
 from extender.serve.settings import ServeSettings
 from extender.web.gauges import FleetCollector
 from tests.cli.commands import fabricfit
-from tests.compat.frozen import FOLDER, frozen
+from tests.compat.frozen import FOLDER, RELEASES, frozen
 from tests.e2e.verbs import occupy
 
 STORED = frozen("annotations.yaml")
@@ -35,9 +35,10 @@ def series():
             yield " ".join([family.type, family.name, *sorted(metric._labelnames)])
 
 
-def test_each_metric_keeps_its_name_type_and_labels(monkeypatch):
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_metric_keeps_its_name_type_and_labels(release, monkeypatch):
     monkeypatch.chdir(FOLDER)
-    assert set(frozen("metrics.yaml")) - set(series()) == set()
+    assert set(frozen("metrics.yaml", release)) - set(series()) == set()
 
 
 def keys(value, path=""):
@@ -78,6 +79,7 @@ def run(lab, monkeypatch):
 
 
 def test_each_commands_json_keeps_its_keys_and_their_types(run):
-    for line, old in frozen("json-keys.yaml").items():
+    for line in frozen("json-keys.yaml"):
+        old = {key for each in RELEASES for key in frozen("json-keys.yaml", each).get(line, ())}
         new = run(line)
-        assert set(old) - new - {each.split()[0] for each in new} == set(), line
+        assert old - new - {each.split()[0] for each in new} == set(), line

@@ -1,4 +1,4 @@
-"""What release 0.1 left in a cluster and on a node's disk still means what it meant."""
+"""What an earlier release left in a cluster and on a node's disk still means what it meant."""
 
 import json
 import shutil
@@ -15,6 +15,7 @@ from extender.lab import manifests
 from extender.plugin.backends.ascend.known_chips import load_known_chips
 from extender.plugin.backends.fabric_manager.memory import Memory
 from extender.plugin.ownership import StateFile
+from extender.plugin.withhold_checkpoint import WithholdCheckpoint
 from extender.records.assignment import Assignment
 from extender.records.holds import Holds, Restrictions
 from extender.records.logical_partition import LogicalPartition, Phase
@@ -23,9 +24,11 @@ from extender.records.nodes import read_node
 from extender.records.pods import read_pod
 from extender.records.status import Status
 from extender.records.topology import Topology
+from extender.records.withheld_by import WithheldBy, read_attributions
 from tests.compat.frozen import FOLDER, frozen, lost
 
 STORED = frozen("annotations.yaml")
+ADDED = frozen("annotations.yaml", "v0.2")
 NOON = datetime(2026, 12, 25, 12, tzinfo=UTC)
 YEAR_2100 = 4_102_444_800
 
@@ -143,3 +146,49 @@ def test_the_ascend_roster_is_kept(state):
     known, dead = node_index.chips
     assert (node_index.family, known.physical, dead.physical, dead.slot) == ("910C", 3, 4, None)
     assert (known.slot.card, known.slot.chip, known.logic, known.pci) == (1, 1, 2, "0000:a3:00.0")
+
+
+def ledger_of_0_2(*keys):
+    notes = {f"fabricfit.io/{key}": ADDED["node"][f"fabricfit.io/{key}"] for key in keys}
+    ledger = Ledger()
+    ledger.observe_node(read_node(manifests.node("a", annotations=notes)))
+    return ledger
+
+
+def test_a_group_of_linked_devices_is_still_preferred():
+    assert seat(ledger_of_0_2("topology"), 2) == ("2", "3")
+
+
+def test_a_set_that_drains_for_a_gang_keeps_its_terms():
+    ((_, hold),) = ledger_of_0_2("topology", "hold").holds_of(gang_owner("default/ring"))
+    assert (hold.owner.name, hold.staged, hold.drains) == ("uid-member", True, True)
+    assert (hold.since, hold.backfill_until) == (NOON.timestamp(), NOON.timestamp() + 3600)
+
+
+def test_who_withheld_a_chip_is_remembered():
+    node = ledger_of_0_2("topology", "withhold").nodes["a"]
+    (who,) = read_attributions(ADDED["node"], node.withheld, node.layout.devices).values()
+    assert (who.user, who.at) == ("ops", NOON)
+
+
+def test_a_pod_keeps_the_shape_of_its_gang():
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": True}
+    index = {"batch.kubernetes.io/job-completion-index": "3"}
+    made = manifests.pod(
+        "p", 2, annotations=ADDED["pod"], labels=index, metadata={"ownerReferences": [owner]}
+    )
+    gang = read_pod(made).gang
+    assert (gang.problem, gang.domain, gang.segment, gang.segment_size) == (None, "preferred", 1, 2)
+
+
+@pytest.mark.parametrize("kind", [Topology, Status, Holds, WithheldBy])
+def test_a_record_is_still_written_with_the_keys_that_0_2_added(kind):
+    text = ADDED["node"][kind.KEY]
+    assert lost(json.loads(text), json.loads(kind.parse(text).dump())) == []
+
+
+def test_the_chips_that_an_earlier_node_withheld_are_kept():
+    checkpoint = WithholdCheckpoint(FOLDER.parent / "v0.2/state", "a")
+    devices = ledger_of_0_2("topology").nodes["a"].layout.devices
+    checkpoint.observe({"metadata": {"uid": "uid-new"}}, devices)
+    assert checkpoint.inherited(devices) == {"1": "withheld by the operator", "3": "fan"}

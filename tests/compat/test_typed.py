@@ -1,4 +1,4 @@
-"""The files, variables, values and command lines that people wrote for release 0.1 still work."""
+"""The files, variables, values and command lines written for an earlier release still work."""
 
 import json
 import re
@@ -13,10 +13,10 @@ from extender.plugin.settings import PluginSettings
 from extender.runtime.settings import load_settings
 from extender.serve.settings import ServeSettings
 from extender.simulate.formats import read_trace
-from tests.compat.frozen import FOLDER, frozen, leaves, lost
+from tests.compat.frozen import FOLDER, RELEASES, frozen, leaves, lost
 
 MODELS = {"serve": ServeSettings, "plugin": PluginSettings}
-COMMANDS = frozen("commands.yaml")
+COMMANDS = [(each, name) for each in RELEASES for name in frozen("commands.yaml", each)]
 
 
 @pytest.fixture(autouse=True)
@@ -24,19 +24,24 @@ def _paths_start_from_the_frozen_folder(monkeypatch):
     monkeypatch.chdir(FOLDER)
 
 
-@pytest.mark.parametrize("command", MODELS)
-def test_a_settings_file_means_the_same(command):
-    settings = load_settings(MODELS[command], FOLDER / f"{command}.yaml")
-    assert lost(frozen("settings-as-read.yaml")[command], settings.model_dump(mode="json")) == []
+def changed_settings(release, command, file):
+    settings = load_settings(MODELS[command], file).model_dump(mode="json")
+    return lost(frozen("settings-as-read.yaml", release)[command], settings)
 
 
+@pytest.mark.parametrize("release", RELEASES)
 @pytest.mark.parametrize("command", MODELS)
-def test_each_setting_keeps_its_variable(command, monkeypatch):
-    for path, value in leaves(frozen(f"{command}.yaml")).items():
+def test_a_settings_file_means_the_same(release, command):
+    assert changed_settings(release, command, FOLDER.parent / release / f"{command}.yaml") == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("command", MODELS)
+def test_each_setting_keeps_its_variable(release, command, monkeypatch):
+    for path, value in leaves(frozen(f"{command}.yaml", release)).items():
         text = value if isinstance(value, str) else json.dumps(value)
         monkeypatch.setenv(f"FABRICFIT_{'__'.join(path).upper()}", text)
-    settings = load_settings(MODELS[command], None)
-    assert lost(frozen("settings-as-read.yaml")[command], settings.model_dump(mode="json")) == []
+    assert changed_settings(release, command, None) == []
 
 
 async def test_a_topology_file_gives_containers_the_same():
@@ -67,6 +72,13 @@ def test_every_chart_value_still_takes_effect():
 
     # Helm would replace an object that changed its name, and cannot change a selector at all.
     assert lost(frozen("chart-objects.yaml"), identities(objects)) == []
+
+
+def test_the_chart_values_that_came_with_platforms_still_take_effect():
+    values = frozen("values.yaml", "v0.2")
+    text = json.dumps(render(values, kubernetes="1.36.0"))
+    marks = {*re.findall(r"my-[a-z-]+", json.dumps(values)), "plugin-nvml", "gpu_operator"}
+    assert [mark for mark in marks if mark not in text] == []
 
 
 def identities(objects):
@@ -100,9 +112,9 @@ def parsed(name, words):
     return found
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_flag_is_still_taken_and_has_the_same_default(name, monkeypatch):
-    known = COMMANDS[name]
+@pytest.mark.parametrize(("release", "name"), COMMANDS)
+def test_each_flag_is_still_taken_and_has_the_same_default(release, name, monkeypatch):
+    known = frozen("commands.yaml", release)[name]
     arguments = known.get("arguments", [])
     bare = parsed(name, arguments)
     assert lost(known.get("defaults", {}) | {"arguments": arguments}, bare) == []

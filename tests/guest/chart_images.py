@@ -51,7 +51,7 @@ class ChartImages:
         }
         own["Env"] = [each.replace("$PATH", _PATH) for each in own["Env"]]
         images = {
-            "fabricfit": ("0.1.0", own),
+            "fabricfit": ("0.2.0", own),
             "kube-scheduler": (f"v{version}", {"Env": [f"PATH={_PATH}"]}),
         }
         archive = guest.folder / "images.tar"

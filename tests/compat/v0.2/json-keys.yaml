@@ -1,0 +1,151 @@
+# Frozen: see README.md. A place with no type was null.
+status:
+- .gang_outlooks object
+- .gang_outlooks.default/ring object
+- .gang_outlooks.default/ring.domains list
+- .gang_outlooks.default/ring.nearest list
+- .gang_outlooks.default/ring.needs
+- .gang_outlooks.default/ring.remedies list
+- .gang_outlooks.default/ring.remedies[] text
+- .gangs.items[].problem
+- .gangs.items[].reason text
+- .gangs.items[].succeeded number
+- .gangs.items[].waiting_pod text
+- .gated object
+- .gated.items list
+- .gated.total number
+- .nodes.items[].devices[].withheld_by
+- .nodes.items[].devices[].withheld_since
+explain big:
+- .nearest_domains list
+- .needs
+- .workload
+explain member:
+- .gang.problem
+- .gang.reason
+- .gang.succeeded number
+- .gang.waiting_pod
+- .nearest_domains list
+- .needs
+- .remedies[] text
+- .workload
+explain mover:
+- .nearest_domains list
+- .needs
+- .workload
+withhold b 0 --reason fan:
+- .devices[].by text
+- .devices[].since text
+- .evictions list
+release b 0:
+- .evictions list
+doctor --backend file --topology topology.yaml --kubelet-dir state:
+- .topology.groups list
+simulate trace.csv --board hgx-h100 --nodes 1:
+- .adjusted object
+- .adjusted_gpu_hours object
+- .board text
+- .command text
+- .conclusion object
+- .conclusion.against text
+- .conclusion.nodes_saved
+- .conclusion.policy text
+- .conclusion.sentences list
+- .conclusion.sentences[] text
+- .fleets list
+- .fleets[] object
+- .fleets[].gpus number
+- .fleets[].nodes number
+- .fleets[].policies object
+- .fleets[].policies.buddy object
+- .fleets[].policies.buddy.gangs_across_racks number
+- .fleets[].policies.buddy.invalid_sets number
+- .fleets[].policies.buddy.mean_wait_seconds object
+- .fleets[].policies.buddy.mean_wait_seconds.2 number
+- .fleets[].policies.buddy.mean_wait_seconds.8 number
+- .fleets[].policies.buddy.never_started number
+- .fleets[].policies.buddy.peak_share_in_use number
+- .fleets[].policies.buddy.stranded_gpu_hours number
+- .fleets[].policies.buddy.wait_per_gpu_seconds number
+- .fleets[].policies.buddy.wait_per_job_seconds number
+- .fleets[].policies.fabricfit object
+- .fleets[].policies.fabricfit.gangs_across_racks number
+- .fleets[].policies.fabricfit.invalid_sets number
+- .fleets[].policies.fabricfit.mean_wait_seconds object
+- .fleets[].policies.fabricfit.mean_wait_seconds.2 number
+- .fleets[].policies.fabricfit.mean_wait_seconds.8 number
+- .fleets[].policies.fabricfit.never_started number
+- .fleets[].policies.fabricfit.peak_share_in_use number
+- .fleets[].policies.fabricfit.stranded_gpu_hours number
+- .fleets[].policies.fabricfit.wait_per_gpu_seconds number
+- .fleets[].policies.fabricfit.wait_per_job_seconds number
+- .fleets[].policies.fgd object
+- .fleets[].policies.fgd.gangs_across_racks number
+- .fleets[].policies.fgd.invalid_sets number
+- .fleets[].policies.fgd.mean_wait_seconds object
+- .fleets[].policies.fgd.mean_wait_seconds.2 number
+- .fleets[].policies.fgd.mean_wait_seconds.8 number
+- .fleets[].policies.fgd.never_started number
+- .fleets[].policies.fgd.peak_share_in_use number
+- .fleets[].policies.fgd.stranded_gpu_hours number
+- .fleets[].policies.fgd.wait_per_gpu_seconds number
+- .fleets[].policies.fgd.wait_per_job_seconds number
+- .fleets[].policies.first-fit object
+- .fleets[].policies.first-fit.gangs_across_racks number
+- .fleets[].policies.first-fit.invalid_sets number
+- .fleets[].policies.first-fit.mean_wait_seconds object
+- .fleets[].policies.first-fit.mean_wait_seconds.2 number
+- .fleets[].policies.first-fit.mean_wait_seconds.8 number
+- .fleets[].policies.first-fit.never_started number
+- .fleets[].policies.first-fit.peak_share_in_use number
+- .fleets[].policies.first-fit.stranded_gpu_hours number
+- .fleets[].policies.first-fit.wait_per_gpu_seconds number
+- .fleets[].policies.first-fit.wait_per_job_seconds number
+- .fleets[].policies.koordinator object
+- .fleets[].policies.koordinator.gangs_across_racks number
+- .fleets[].policies.koordinator.invalid_sets number
+- .fleets[].policies.koordinator.mean_wait_seconds object
+- .fleets[].policies.koordinator.mean_wait_seconds.2 number
+- .fleets[].policies.koordinator.mean_wait_seconds.8 number
+- .fleets[].policies.koordinator.never_started number
+- .fleets[].policies.koordinator.peak_share_in_use number
+- .fleets[].policies.koordinator.stranded_gpu_hours number
+- .fleets[].policies.koordinator.wait_per_gpu_seconds number
+- .fleets[].policies.koordinator.wait_per_job_seconds number
+- .fleets[].policies.stock object
+- .fleets[].policies.stock.gangs_across_racks number
+- .fleets[].policies.stock.invalid_sets number
+- .fleets[].policies.stock.mean_wait_seconds object
+- .fleets[].policies.stock.mean_wait_seconds.2 number
+- .fleets[].policies.stock.mean_wait_seconds.8 number
+- .fleets[].policies.stock.never_started number
+- .fleets[].policies.stock.peak_share_in_use number
+- .fleets[].policies.stock.stranded_gpu_hours number
+- .fleets[].policies.stock.wait_per_gpu_seconds number
+- .fleets[].policies.stock.wait_per_job_seconds number
+- .fleets[].racks number
+- .gpu_hours number
+- .not_replayed_gpu_hours object
+- .notes list
+- .notes[] text
+- .policies.buddy.gangs_across_racks number
+- .policies.buddy.wait_per_gpu_seconds number
+- .policies.buddy.wait_per_job_seconds number
+- .policies.fabricfit.gangs_across_racks number
+- .policies.fabricfit.wait_per_gpu_seconds number
+- .policies.fabricfit.wait_per_job_seconds number
+- .policies.fgd.gangs_across_racks number
+- .policies.fgd.wait_per_gpu_seconds number
+- .policies.fgd.wait_per_job_seconds number
+- .policies.first-fit.gangs_across_racks number
+- .policies.first-fit.wait_per_gpu_seconds number
+- .policies.first-fit.wait_per_job_seconds number
+- .policies.koordinator.gangs_across_racks number
+- .policies.koordinator.wait_per_gpu_seconds number
+- .policies.koordinator.wait_per_job_seconds number
+- .policies.stock.gangs_across_racks number
+- .policies.stock.wait_per_gpu_seconds number
+- .policies.stock.wait_per_job_seconds number
+- .racks number
+- .seed number
+- .version text

@@ -1,0 +1,2 @@
+# Frozen: see README.md. Type, name and labels.
+- gauge fabricfit_namespace_gpus namespace resource
