@@ -13,7 +13,7 @@ Refused = dict[Refusal, set[str]]
 
 class RefusalIndex:
     def __init__(self, node_infos: Mapping[str, NodeInfo], resource: str, size: int) -> None:
-        self._accounts, self._resource, self._size = node_infos, resource, size
+        self._node_infos, self._resource, self._size = node_infos, resource, size
         self._reasons: dict[str, Refusal] = {}
         self._refused: Refused = {}
 
@@ -21,7 +21,7 @@ class RefusalIndex:
         """The pod must be known to fit on none of them."""
         unknown = set()
         for node in nodes.difference(self._reasons):
-            if info := self._accounts.get(node):
+            if info := self._node_infos.get(node):
                 reason = self._reasons[node] = info.refusal(self._resource, self._size)
                 self._refused.setdefault(reason, set()).add(node)
             else:
