@@ -22,6 +22,7 @@ from extender.lab.waiting import PATIENCE
 GATES_VARIABLE = "FABRICFIT_LAB_FEATURE_GATES"
 RUNTIME_CONFIG_VARIABLE = "FABRICFIT_LAB_RUNTIME_CONFIG"
 
+_KEYS_PER_PAGE = 10_000  # The gateway refuses a reply of more than 4 MiB.
 _DELETES_PER_TRANSACTION = 128  # etcd's limit.
 # The API server writes these about itself, some of them only after it has become ready.
 _OWN_KEYS = (
@@ -197,8 +198,14 @@ class ControlPlane:
     def _stored_keys(self) -> set[str]:
         """In base64, as etcd's JSON gateway takes and gives them."""
         first, past = (base64.b64encode(key).decode() for key in (b"/registry/", b"/registry0"))
-        reply = self._ask_etcd("range", {"key": first, "range_end": past, "keys_only": True})
-        return {entry["key"] for entry in reply["kvs"]}
+        keys: set[str] = set()
+        query = {"key": first, "range_end": past, "keys_only": True, "limit": _KEYS_PER_PAGE}
+        while True:
+            reply = self._ask_etcd("range", query)
+            keys.update(entry["key"] for entry in reply["kvs"])
+            if not reply.get("more"):
+                return keys
+            query["key"] = reply["kvs"][-1]["key"]
 
     def _ask_etcd(self, verb: str, body: Json) -> Json:
         reply: Json = self._etcd_client.post(f"/v3/kv/{verb}", json=body).raise_for_status().json()

@@ -144,6 +144,9 @@ class Admission:
                 allocation=identity.guess(self._pod_cache.allocations.values(), request)
             ), None
         answers = answers and await self._catch_up(listing, request, reread)
+        if not answers:
+            for uid in identity.replaced(self._pod_cache.allocations.values(), listing):
+                self._pod_cache.drop(uid)
         self._pod_cache.observe(listing)
         found = identity.candidates(self._pod_cache.allocations.values(), listing, request)
         return PendingAdmission(

@@ -28,6 +28,12 @@ def unserved(allocations: Iterable[PodAllocation], listing: Listing) -> list[Pod
     ]
 
 
+def replaced(allocations: Iterable[PodAllocation], listing: Listing) -> list[str]:
+    """The UIDs of started pods that are listed with no devices: ended, or a name passed on."""
+    started = (each for each in unserved(allocations, listing) if each.pod.started)
+    return [each.pod.uid for each in started if not listing[each.pod.namespaced_name]]
+
+
 def candidates(
     allocations: Iterable[PodAllocation], listing: Listing, request: ContainerRequest
 ) -> list[PodAllocation]:

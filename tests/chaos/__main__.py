@@ -171,9 +171,8 @@ def main():
             logs = tempfile.mkdtemp(prefix="fabricfit-chaos-")
             for log in lab.folder.glob("*.log"):
                 shutil.copy(log, logs)
-            sys.exit(
-                "\n".join([*problems[:50], f"{len(problems)} problems; the logs are in {logs}"])
-            )
+            print(*problems[:50], sep="\n", flush=True)
+            sys.exit(f"{len(problems)} problems; the logs are in {logs}")
     print("No invalid, shared or withheld device; nobody waiting in vain; nothing left behind.")
 
 

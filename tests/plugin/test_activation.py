@@ -386,3 +386,17 @@ async def test_a_pod_waits_for_a_deleted_namesake_that_the_kubelet_started_late(
             await world.start("web")
         world.backend.open = set()
         await world.start("web")
+
+
+@virtual_time
+async def test_with_the_api_away_a_pod_is_not_taken_for_its_namesake_that_still_runs():
+    async with World(active=()) as world:
+        await world.run("web", "01234567")
+        world.backend.open, world.api.down = {"3"}, True
+        world.delete("web")
+        world.bind("web", gpus=8)
+        await world.admit("web")
+        with pytest.raises(Refused):
+            await world.start("web")
+        world.backend.open = set()
+        await world.start("web")
