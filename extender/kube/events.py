@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import NamedTuple, NoReturn
 
-from cachetools import TLRUCache
+from cachetools import LRUCache
 
 from extender.core.pod import Pod
 from extender.kube.api import Api
@@ -27,6 +27,7 @@ _Key = tuple[str, str]  # The subject's UID, and the topic.
 
 class _Said(NamedTuple):
     message: str
+    at: float
     quiet_for: float
 
 
@@ -36,9 +37,7 @@ class Recorder:
     def __init__(self, api: Api, component: str, clock: Clock) -> None:
         self._api, self._component, self._clock = api, component, clock
         self._queue: asyncio.Queue[tuple[_Key, str, Json]] = asyncio.Queue(_BACKLOG)
-        self._said: TLRUCache[_Key, _Said] = TLRUCache(
-            1 << 15, lambda _, said, now: now + said.quiet_for, clock
-        )
+        self._said: LRUCache[str, dict[str, _Said]] = LRUCache(1 << 15)  # By UID and topic.
 
     def pod(
         self, pod: Pod, reason: str, message: str, *, warning: bool = False, topic: str = ""
@@ -51,6 +50,13 @@ class Recorder:
     ) -> None:
         # `kubectl describe node` looks for the name in place of the UID, as the kubelet writes it.
         self._record({"kind": "Node", "name": name, "uid": name}, reason, message, warning, topic)
+
+    def has_told(self, pod: Pod, topic: str, within: float) -> bool:
+        said = self._last((pod.uid, topic))
+        return said is not None and self._clock() < said.at + within
+
+    def forget(self, uid: str) -> None:
+        self._said.pop(uid, None)
 
     async def run(self) -> NoReturn:
         while True:
@@ -66,7 +72,7 @@ class Recorder:
         key = subject["uid"], topic or reason
         if self._was_last(key, message) or self._queue.full():
             return
-        self._said[key] = _Said(message, _REPEAT_AFTER)
+        self._note(key, message, _REPEAT_AFTER)
         now = write_time(self._clock())
         event = {
             "metadata": {"generateName": f"{subject['name'][:50].rstrip('.-')}-"},
@@ -82,12 +88,20 @@ class Recorder:
         self._queue.put_nowait((key, message, event))
 
     def _was_last(self, key: _Key, message: str) -> bool:
-        said = self._said.get(key)
-        return said is not None and said.message == message
+        said = self._last(key)
+        return bool(said and said.message == message and self._clock() < said.at + said.quiet_for)
+
+    def _last(self, key: _Key) -> _Said | None:
+        uid, topic = key
+        return self._said.get(uid, {}).get(topic)
+
+    def _note(self, key: _Key, message: str, quiet_for: float) -> None:
+        uid, topic = key
+        self._said.setdefault(uid, {})[topic] = _Said(message, self._clock(), quiet_for)
 
     async def _deliver(self, key: _Key, message: str, event: Json) -> None:
         if not await self._send(event) and self._was_last(key, message):
-            self._said[key] = _Said(message, _REPEAT_LOST_AFTER)
+            self._note(key, message, _REPEAT_LOST_AFTER)
 
     async def _send(self, event: Json) -> bool:
         namespace = event["involvedObject"].get("namespace", "default")

@@ -49,7 +49,7 @@ class Context:
         self.ledger = Ledger(notify=self.signal)
         self.handle = Handle(self.ledger, settings.options())
         self.nodes = NodeHandler(self.ledger, settings, clock)
-        self.pods = PodHandler(self.ledger, settings, clock)
+        self.pods = PodHandler(self.ledger, settings, clock, self.events)
         self.node_index = NodeIndex()
         self.node_writes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._signals: list[asyncio.Event] = []

@@ -9,6 +9,7 @@ from extender.core.ledger import Ledger
 from extender.core.node_info import NodeInfo
 from extender.core.pod import Pod
 from extender.core.selector import Selector
+from extender.kube.events import Recorder
 from extender.records.base import Json, read_version
 from extender.records.nodes import read_node
 from extender.records.pods import read_neighbour, read_pod
@@ -56,8 +57,11 @@ class NodeHandler:
 
 
 class PodHandler:
-    def __init__(self, ledger: Ledger, settings: SchedulerSettings, clock: Clock) -> None:
+    def __init__(
+        self, ledger: Ledger, settings: SchedulerSettings, clock: Clock, events: Recorder
+    ) -> None:
         self.observers: list[PodObserver] = []
+        self._events = events
         self._ledger, self._settings, self._clock = ledger, settings, clock
 
     def read(self, obj: Json) -> Pod | None:
@@ -106,6 +110,7 @@ class PodHandler:
     def drop(self, key: str) -> None:
         allocation = self._ledger.allocations.get(key)
         self._ledger.forget_pod(key, self._clock())
+        self._events.forget(key)
         self._log_if_freed(allocation)
 
     def _log_if_freed(self, allocation: Allocation | None) -> None:

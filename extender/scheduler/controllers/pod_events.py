@@ -17,6 +17,7 @@ from extender.scheduler.context import Context
 
 _NODES_NAMED = 3
 _STRIDE = 256
+_RETELL_AFTER = 60.0  # The nodes to name change with every pod that starts or ends on them.
 
 
 class PodEvents:
@@ -49,7 +50,8 @@ class PodEvents:
             )
             if not (parked and self._extender.handle.is_ours(pod)):
                 continue
-            if message := chips_in_the_way(pod.demand.resource, pod.size):
+            message = chips_in_the_way(pod.demand.resource, pod.size)
+            if message and not events.has_told(pod, "ChipWithheld", within=_RETELL_AFTER):
                 events.pod(pod, "ChipWithheld", message, warning=True)
 
     def observe(self, before: Pod | None, pod: Pod) -> None:
