@@ -96,8 +96,9 @@ class Recorder:
         return self._said.get(uid, {}).get(topic)
 
     def _note(self, key: _Key, message: str, quiet_for: float) -> None:
-        uid, topic = key
-        self._said.setdefault(uid, {})[topic] = _Said(message, self._clock(), quiet_for)
+        (uid, topic), now = key, self._clock()
+        recent = {k: v for k, v in self._said.get(uid, {}).items() if now < v.at + v.quiet_for}
+        self._said[uid] = recent | {topic: _Said(message, now, quiet_for)}
 
     async def _deliver(self, key: _Key, message: str, event: Json) -> None:
         if not await self._send(event) and self._was_last(key, message):

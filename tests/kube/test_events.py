@@ -5,6 +5,8 @@ import pytest
 from extender.kube.api import Api
 from extender.kube.errors import ApiError
 from extender.kube.events import Recorder
+from extender.lab import pod
+from extender.records.pods import read_pod
 from tests.plugin.virtual import clock, virtual_time
 
 
@@ -55,3 +57,14 @@ async def test_a_lasting_refusal_costs_one_call_a_minute():
     server = EventServer(403)
     await server.hear("fan", 600)
     assert server.calls <= 10
+
+
+@virtual_time
+async def test_what_a_pod_was_told_is_remembered_until_it_is_gone():
+    recorder, waiting = EventServer().recorder, read_pod(pod("p", 1, metadata={"uid": "p"}))
+    recorder.pod(waiting, "ChipWithheld", "fan")
+    await sleep(30)
+    assert recorder.has_told(waiting, "ChipWithheld", within=60)
+    assert not recorder.has_told(waiting, "ChipWithheld", within=20)
+    recorder.forget("p")
+    assert not recorder.has_told(waiting, "ChipWithheld", within=60)
