@@ -1,5 +1,6 @@
 """A pod, reduced to what placement and the plugin need to know."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from extender.core.demand import Demand
 from extender.core.membership import Gang
 
 _RULES_ABOUT_PODS = ("match pod affinity rules", "match pod topology spread constraints")
+_BEFORE_FILTERS = re.compile(r"nodes are available: \D")  # With no count of nodes for the reason.
 
 
 class Workload(NamedTuple):
@@ -87,6 +89,12 @@ class Pod:
     def blames_other_pods(self) -> bool:
         """Whether the scheduler's complaint names a rule that binding other pods can satisfy."""
         return any(rule in (self.unschedulable or "") for rule in _RULES_ABOUT_PODS)
+
+    @property
+    def may_await_victims(self) -> bool:
+        """A pod that fails before any node is tried keeps its nomination, but preempts nobody."""
+        complaint = self.unschedulable
+        return bool(self.nominated and complaint and not _BEFORE_FILTERS.search(complaint))
 
     @property
     def may_wait_to_bind(self) -> bool:

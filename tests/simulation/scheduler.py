@@ -132,7 +132,8 @@ class Scheduler:
         uid, passed = uid_of(pod), []
         if claim_of(pod) == MISSING_CLAIM:  # This fails before any filter, and keeps a nomination.
             self._parked[uid] = False
-            await self._complain(pod, "Unschedulable", "persistentvolumeclaim not found")
+            complaint = "0/1 nodes are available: persistentvolumeclaim not found"
+            await self._complain(pod, "Unschedulable", complaint)
             return
         if nominated := self._nominated.get(uid):
             with suppress(VerbFailed):

@@ -58,7 +58,7 @@ def _for_pod(turn: Turn) -> Actions:
         return
     (pod,) = turn.waiting
     yield from review.review(turn)
-    if turn.group.lacks_gpus(pod) or (pod.nominated and pod.unschedulable):
+    if turn.group.lacks_gpus(pod) or pod.may_await_victims:
         turn.plan_for([pod])
     yield from lookahead.count_patience(turn)
     yield from requeue.wake(turn)

@@ -61,6 +61,22 @@ def test_a_nomination_for_which_pods_are_leaving_stands_and_gets_a_hold():
     assert (world.did(Nominate), world.holds(Purpose.PREEMPTION)) == ([], ["a:01234567"])
 
 
+@pytest.mark.report(41)
+@pytest.mark.parametrize(
+    ("complaint", "held"),
+    [('persistentvolumeclaim "data" not found', []), ("1 Insufficient cpu", ["a:01234567"])],
+)
+def test_a_nominee_gets_a_hold_only_if_the_scheduler_has_tried_nodes_for_it(complaint, held):
+    world = World("a")
+    world.run("victim", "a", "0", terminating=True)
+    world.wait("p", 8, nominated="a", priority=5)
+    world.ledger.begin_term(world.now)
+    world.change_pod("p", unschedulable=f"0/1 nodes are available: {complaint}.", lacks_gpus=False)
+    world.settle()
+    assert world.holds(Purpose.PREEMPTION) == held
+    assert bool(world.did(Nominate)) == (not held)
+
+
 def draining(**options):
     """The low half comes clear once one pod has terminated. A pod of 4 waits."""
     world = World("a", **options)
