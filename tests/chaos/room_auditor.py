@@ -48,13 +48,6 @@ class RoomAuditor(Auditor):
         is_paid_for = any(
             priority(self.pods[it]) > priority(pod) for it in recent if it in self.pods
         )
-        # A preemptor that finds its victim already marked to leave gets a look-ahead hold.
-        is_paid_for |= any(
-            hold.get("priority", 0) > priority(pod)
-            and not self.tenants[node].get(uid, frozenset()).isdisjoint(hold["devices"])
-            for hold in record(self.nodes[node], "hold").get("holds", ())
-            if hold.get("why") == "lookahead"
-        )
         never_started = record(self.nodes[node], "status") and pod["status"]["phase"] == "Pending"
         if not (is_paid_for or never_started or annotation(pod, "gang", None)):
             self.violations.append(f"{self.name(uid)} was evicted in vain")

@@ -299,3 +299,14 @@ def test_a_preemptor_gives_up_a_node_that_is_closed_and_cordoned(lab):
     lab.api.patch("/api/v1/nodes/a", {"spec": {"unschedulable": True}})
     wait_terminating(lab, ["a0", "b0"])
     assert not holds(lab, "a")
+
+
+def test_a_victim_that_was_proposed_for_another_pod_goes_only_under_a_hold_for_preemption(lab):
+    lab.add_node("a")
+    seat(lab, "victim", "a", "01234567", priority=1)
+    lab.create_pod("first", 4, priority=10)
+    lab.create_pod("second", 4, priority=10)
+    caller = Caller(lab, lab.start_extender())
+    for pod in ("first", "second"):
+        assert revise(lab, caller, pod, a=["victim"]) == {"a": ["victim"]}
+    assert [why for _, why, _ in holds(lab, "a")] == ["preemption", "preemption"]

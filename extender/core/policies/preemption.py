@@ -118,11 +118,14 @@ def revise(turn: Turn, cycle: Cycle, candidates: Mapping[str, Victims]) -> Actio
     extra = for_volumes(ledger, pod, candidates[node]) if node in candidates else []
     going = list({each.uid: each for each in (*plan.blockers, *extra)}.values())
     victims = [each for each in going if each.uid not in ledger.bound.leaving]
+    proposes = node in candidates and all(each.node == node for each in victims)
+    lower = [each for each in going if each.priority < pod.priority and each.node == node]
+    if proposes:  # The scheduler also evicts those that we only expect to leave.
+        victims = victims or [each for each in lower if not each.terminating]
     if not victims:
         yield from lookahead.hold_coming(turn, plan)
     holds = (yield from _hold(turn, plan, victims)) if victims else []
-    if node in candidates and all(each.node == node for each in victims):
-        lower = (each for each in going if each.priority < pod.priority and each.node == node)
+    if proposes:
         ordered = sorted(lower, key=lambda each: (-each.priority, way.started(each)))
         message = f"Preempted for {turn.name} (priority {pod.priority}), which needs room on {node}"
         yield Propose(node, ordered, _violations(turn, way, plan), message)
