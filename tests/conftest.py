@@ -1,5 +1,6 @@
 """Fixtures for any test that needs a cluster. See docs/lab.md."""
 
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -61,6 +62,15 @@ def release(control_plane, enter_lab):
     """An empty cluster, `release.lab`, for Helm to install the chart in."""
     with Release(enter_lab(Lab(control_plane))) as release:
         yield release
+
+
+@pytest.fixture
+def no_collector():
+    """The extender makes a full collection only every few hours, so a cycle is nearly a leak."""
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

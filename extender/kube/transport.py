@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from functools import cache
 from typing import Any, Protocol
 
 import aiohttp
@@ -20,13 +21,16 @@ Params = Mapping[str, str]
 LARGEST_PAGE = 4 << 20  # In bytes. Decoding a page takes about ten times as much.
 
 _FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
+_HEADERS = {"User-Agent": "fabricfit", "Accept": "application/json", "Accept-Encoding": "identity"}
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
 _CONNECT_SPACING = 0.005
 _STRIDE = 32
 _BUSY = 100  # Events in about a second.
-_BATCH_PAUSE = 0.05
+_BATCH_PAUSE = 0.1
 _BACKLOG = 64 << 10  # In bytes. After a read of this size, more is waiting.
+
+_limits = cache(aiohttp.ClientTimeout)
 
 
 class Transport(Protocol):
@@ -45,7 +49,10 @@ class Transport(Protocol):
 
 
 class _SpacedConnector(aiohttp.TCPConnector):
-    """A burst of requests would otherwise hold the event loop for all of its TLS handshakes."""
+    """A burst of requests would otherwise hold the event loop for all of its TLS handshakes.
+
+    aiohttp's public hook for this is tracing, which would cost every request.
+    """
 
     def __init__(self) -> None:
         super().__init__(limit=_CONNECTIONS, keepalive_timeout=60)
@@ -65,8 +72,7 @@ class HttpTransport:
         self._renewal = asyncio.Lock()
         self._session = aiohttp.ClientSession(
             connector=_SpacedConnector(),
-            headers={"User-Agent": "fabricfit", "Accept": "application/json"},
-            skip_auto_headers=["Accept-Encoding"],
+            headers=_HEADERS,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
@@ -76,7 +82,7 @@ class HttpTransport:
     async def request(
         self, method: str, path: str, *, params: Params, body: Json | None, timeout: float
     ) -> Json:
-        limits = aiohttp.ClientTimeout(total=timeout)
+        limits = _limits(total=timeout)
         try:
             async with await self._open(method, path, params, body, limits) as response:
                 can_shrink = int(params.get("limit", 0)) > 1
@@ -90,7 +96,7 @@ class HttpTransport:
     async def stream(
         self, path: str, *, params: Params, silence: float
     ) -> AsyncGenerator[Json, None]:
-        limits = aiohttp.ClientTimeout(connect=silence, sock_read=silence)
+        limits = _limits(connect=silence, sock_read=silence)
         try:
             async with await self._open("GET", path, params, None, limits) as response:
                 async for line in _lines(response):
@@ -163,6 +169,7 @@ class HttpTransport:
                 self._reloaded_at = time.monotonic()
 
     async def _no_answer(self, error: Exception) -> ApiError:
+        error.__traceback__ = None  # It is in a cycle with the response and its connection.
         if isinstance(error, aiohttp.ClientSSLError):  # The cluster may have a new CA.
             await self._reload()
         server, proxy = self._credentials.server, self._credentials.proxy

@@ -83,5 +83,8 @@ async def for_each(
                 errors.append(error)
 
     await asyncio.gather(*(work() for _ in range(min(at_once, len(listed)))))
-    if errors:
-        raise errors[0]
+    try:
+        if errors:
+            raise errors[0]
+    finally:
+        errors.clear()  # Their tracebacks lead back here, and such a cycle would keep every item.

@@ -1,10 +1,14 @@
+import asyncio
+import gc
 from contextlib import aclosing
 
 import orjson
 import pytest
+from aiohttp import ClientResponse
 
 from extender.kube.api import PODS, connect
 from extender.kube.credentials import Credentials
+from extender.kube.errors import ApiError
 
 
 @pytest.fixture
@@ -52,3 +56,13 @@ async def test_a_busy_watch_brings_every_event_in_order(lab, api):
             if len(seen) == 155:
                 break
     assert seen == names
+
+
+async def test_a_silent_watch_is_freed_without_the_collector(lab, api, no_collector):
+    create(lab, [0])
+    events = api.transport.stream(PODS, params={"watch": "true"}, silence=2)
+    await anext(events)
+    with pytest.raises(ApiError, match="no answer"):
+        await anext(events)
+    await asyncio.sleep(0)
+    assert not [each for each in gc.get_objects() if type(each) is ClientResponse]
