@@ -14,7 +14,9 @@ from tests.e2e.room import mark_ready
 
 SIZES = [1, 1, 1, 1, 2, 2, 4, 8]
 PRIORITIES = [0] * 18 + [10, 100]
-POPULATION = 190  # About a fifth more GPUs than the fleet has, so that some pods wait.
+POPULATION = 220  # They ask for more GPUs than the fleet has, so that some wait.
+_CROWDED = {"nvidia.com/gpu.clique": "r.1"}  # A rack that is always full, so that pods preempt.
+_CROWDED_LIFE = 40.0
 _MOST_WITHHELD = 6
 _GIVES_UP_AFTER = 40.0  # Seconds of waiting, so that pods which never fit do not fill the queue.
 _LABELS = {"": 92, "guarded": 6, "hopeless": 2}
@@ -61,6 +63,8 @@ class Workload:
             size, options = draw.choice(SIZES), {"priority": draw.choice(PRIORITIES), "labels": {}}
             if draw.random() < 0.1:
                 options["nodeSelector"] = {"pool": draw.choice("ab")}
+            elif draw.random() < 0.06:
+                options |= {"nodeSelector": _CROWDED, "priority": draw.choice([0, 0, 10, 100])}
             if draw.random() < 0.03:
                 arrivals += self._gang(size, options)
                 continue
@@ -108,7 +112,9 @@ class Workload:
         if not node:
             since = self._waits_since.setdefault(metadata["uid"], time.time())
             return time.time() > since + _GIVES_UP_AFTER
-        lifetime = self._draw.expovariate(1 if node in self._world.bare else 1 / 3)
+        mean = 1 if node in self._world.bare else 3
+        stays = each["spec"].get("nodeSelector") == _CROWDED
+        lifetime = self._draw.expovariate(1 / (_CROWDED_LIFE if stays else mean))
         return self._ends_at.setdefault(metadata["uid"], time.time() + lifetime) <= time.time()
 
     def _start_if_guarded(self, each):
