@@ -28,7 +28,7 @@ _Key = tuple[str, str]  # The subject's UID, and the topic.
 class _Said(NamedTuple):
     message: str
     at: float
-    quiet_for: float
+    quiet_until: float
 
 
 class Recorder:
@@ -89,7 +89,7 @@ class Recorder:
 
     def _was_last(self, key: _Key, message: str) -> bool:
         said = self._last(key)
-        return bool(said and said.message == message and self._clock() < said.at + said.quiet_for)
+        return bool(said and said.message == message and self._clock() < said.quiet_until)
 
     def _last(self, key: _Key) -> _Said | None:
         uid, topic = key
@@ -97,8 +97,8 @@ class Recorder:
 
     def _note(self, key: _Key, message: str, quiet_for: float) -> None:
         (uid, topic), now = key, self._clock()
-        recent = {k: v for k, v in self._said.get(uid, {}).items() if now < v.at + v.quiet_for}
-        self._said[uid] = recent | {topic: _Said(message, now, quiet_for)}
+        recent = {k: v for k, v in self._said.get(uid, {}).items() if now < v.quiet_until}
+        self._said[uid] = recent | {topic: _Said(message, now, now + quiet_for)}
 
     async def _deliver(self, key: _Key, message: str, event: Json) -> None:
         if not await self._send(event) and self._was_last(key, message):
