@@ -12,8 +12,6 @@ from pathlib import Path
 
 import orjson
 import uvloop
-from fastapi import APIRouter
-from starlette.routing import Route
 
 from extender.kube.api import NODES, PODS, Api, connect, pod_path
 from extender.kube.credentials import Credentials
@@ -22,20 +20,19 @@ from extender.kube.watch import Watcher
 from extender.records.base import Json
 from extender.runtime.settings import Address
 from extender.runtime.workqueue import WorkQueue
+from extender.scheduler.controllers.plan_ahead import BACKLOG, HEAD_START, WAVE
 from extender.scheduler.metrics import Metrics
-from extender.scheduler.routes import Endpoint
+from extender.scheduler.routes import routes_for
 from extender.serve.listeners import Listener
 
 BOARD = 8
-BACKLOG = 8
-HEAD_START = 0.1
 
 
 class Bare:
     """Fills one node after another with pods of one size. It is the pod watch's sink, too."""
 
     def __init__(self, api: Api, nodes: list[str]) -> None:
-        self.nominations = WorkQueue("nominating", self._nominate, workers=16)
+        self.nominations = WorkQueue("nominating", self._nominate, workers=WAVE)
         self._api, self._nodes = api, iter(nodes)
         self._planned: dict[str, str] = {}
         self._untried: dict[str, Json] = {}
@@ -83,10 +80,7 @@ class Bare:
 async def serve(port: int, credentials: Credentials) -> None:
     async with connect(credentials) as api:
         bare = Bare(api, [node["metadata"]["name"] async for node in api.items(NODES)])
-        router, metrics = APIRouter(), Metrics()
-        for name, verb in {"filter": bare.filter, "bind": bare.bind}.items():
-            endpoint = Endpoint(name, verb, True, metrics)
-            router.routes.append(Route(f"/{name}", endpoint, methods=["POST"]))
+        router = routes_for({"filter": bare.filter, "bind": bare.bind}, Metrics())
         router.add_api_route("/readyz", lambda: "ok")
         listener = Listener(Address("127.0.0.1", port), [router])
         watcher = Watcher(api, PODS, bare, time.time)

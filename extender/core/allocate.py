@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from extender.core.allocation import Allocation
 from extender.core.board import union
 from extender.core.fleet import Fleet
 from extender.core.holds import Purpose, hold_owners, pod_owner
@@ -17,6 +18,10 @@ from extender.core.refusal_index import Refused
 class Placement(NamedTuple):
     node: str
     devices: tuple[str, ...]
+
+
+def placement_of(allocation: Allocation) -> Placement:
+    return Placement(allocation.node, allocation.devices or ())
 
 
 def held_placement(

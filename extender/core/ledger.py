@@ -210,6 +210,10 @@ class Ledger:
         self._file(allocation)
         return allocation
 
+    def renew(self, reservation: Allocation, pod: Pod, now: float) -> None:
+        """Start a reservation's time again, for this version of its pod."""
+        reservation.pod, reservation.since = pod, now
+
     def advance(self, allocation: Allocation, stage: Stage) -> None:
         """Move an allocation to another stage, unless the watch has already settled or ended it."""
         if self._is_unsettled(allocation):

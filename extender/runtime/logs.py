@@ -44,6 +44,7 @@ class _TextFormatter(logging.Formatter):
 
 def configure_logs(settings: LogSettings) -> None:
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # The logging manual's way to skip the search for the caller.
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter() if settings.format == "json" else _TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -66,6 +66,8 @@ class PodHandler:
 
     def read(self, obj: Json) -> Pod | None:
         """None for a pod that has neither GPUs nor a gang."""
+        if known := self._known_waiting(obj):
+            return known
         gangs = self._settings.gangs
         pod = read_pod(obj, self._settings.resources, gangs.infer)
         if pod and not gangs.enabled:
@@ -81,8 +83,7 @@ class PodHandler:
 
     def put(self, obj: Json) -> None:
         ledger, uid = self._ledger, self.key(obj)
-        waiting = ledger.pending.get(uid)
-        if waiting and waiting.resource_version == read_version(obj["metadata"]) > 0:
+        if self._known_waiting(obj):
             return  # Both the reply to a write and the watch bring this version.
         if (pod := self.read(obj)) is None:
             if neighbour := read_neighbour(obj):
@@ -112,6 +113,12 @@ class PodHandler:
         self._ledger.forget_pod(key, self._clock())
         self._events.forget(key)
         self._log_if_freed(allocation)
+
+    def _known_waiting(self, obj: Json) -> Pod | None:
+        """The ledger's own pod, if it has read this very version."""
+        metadata = obj.get("metadata") or {}
+        pod = self._ledger.pending.get(metadata.get("uid", ""))
+        return pod if pod and pod.resource_version == read_version(metadata) > 0 else None
 
     def _log_if_freed(self, allocation: Allocation | None) -> None:
         was_bound = allocation and allocation.stage is Stage.BOUND

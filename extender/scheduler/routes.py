@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from types import SimpleNamespace
 
@@ -21,20 +21,28 @@ from extender.scheduler.verbs.dispatch import Verbs
 from extender.scheduler.verbs.wire import BadRequest
 
 LARGEST_REQUEST = 64 << 20
+# The scheduler throws away the body of any reply but a 200. Only two replies have an Error key.
+_WITH_ERROR_KEY = ("filter", "bind")
+
+Verb = Callable[[bytes], Awaitable[object]]
 
 
 def verb_routes(service: Manager) -> APIRouter:
-    router, verbs, metrics = APIRouter(), Verbs(service), service.extender.metrics
-    # The scheduler throws away the body of any reply but a 200. Only two replies have an Error key.
-    for name, verb, has_error_key in [
-        ("filter", verbs.filter, True),
-        ("bind", verbs.bind, True),
-        ("prioritize", verbs.prioritize, False),
-        ("prioritize-leader", verbs.prioritize_leader, False),
-        ("preempt", verbs.preempt, False),
-    ]:
-        endpoint = Endpoint(name, verb, has_error_key, metrics)
-        router.routes.append(Route(f"/{name}", endpoint, methods=["POST"]))
+    verbs = Verbs(service)
+    by_name: dict[str, Verb] = {
+        "filter": verbs.filter,
+        "bind": verbs.bind,
+        "prioritize": verbs.prioritize,
+        "prioritize-leader": verbs.prioritize_leader,
+        "preempt": verbs.preempt,
+    }
+    return routes_for(by_name, service.extender.metrics)
+
+
+def routes_for(verbs: Mapping[str, Verb], metrics: Metrics) -> APIRouter:
+    router = APIRouter()
+    for name, verb in verbs.items():
+        router.routes.append(Route(f"/{name}", _Endpoint(name, verb, metrics), methods=["POST"]))
     return router
 
 
@@ -67,17 +75,11 @@ def _probe(problem: str | None) -> Response:
     return PlainTextResponse(problem or "ok", status)
 
 
-class Endpoint:
-    """A plain ASGI endpoint, since a Request and a Response cost as much as most verbs do."""
+class _Endpoint:
+    """Plain ASGI, which needs none of FastAPI's middleware."""
 
-    def __init__(
-        self,
-        name: str,
-        verb: Callable[[bytes], Awaitable[object]],
-        has_error_key: bool,
-        metrics: Metrics,
-    ) -> None:
-        self._verb, self._has_error_key = verb, has_error_key
+    def __init__(self, name: str, verb: Verb, metrics: Metrics) -> None:
+        self._verb, self._has_error_key = verb, name in _WITH_ERROR_KEY
         self._latency, self._errors = metrics.latency.labels(name), metrics.errors.labels(name)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import uvicorn
 from fastapi import APIRouter, FastAPI
+from fastapi.routing import APIRoute
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from extender.runtime.errors import UserError
 from extender.runtime.loops import repeat
@@ -20,15 +23,31 @@ _BACKLOG = 2048
 _CERTIFICATE_CHECK = 30.0
 
 
+class _Application(FastAPI):
+    """Calls plain ASGI routes directly, since the middleware would add a tenth to a pod's cost."""
+
+    def __init__(self, routers: list[APIRouter]) -> None:
+        super().__init__(openapi_url=None)
+        self.router.routes += [route for router in routers for route in router.routes]
+        self.plain: dict[tuple[str, str], ASGIApp] = {
+            (method, route.path): route.app
+            for route in self.routes
+            if isinstance(route, Route) and not isinstance(route, APIRoute)
+            for method in route.methods or ()
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self.plain.get((scope["method"], scope["path"])) or super().__call__
+        await app(scope, receive, send)
+
+
 class Listener(uvicorn.Server):
     """Takes its address when made, so that a clash stops start-up with a clear error."""
 
     def __init__(
         self, address: Address, routers: list[APIRouter], tls: TlsSettings | None = None
     ) -> None:
-        app = FastAPI(openapi_url=None)
-        # Included routers would each be matched twice for every request.
-        app.router.routes += [route for router in routers for route in router.routes]
+        app = _Application(routers)
         config = uvicorn.Config(
             app,
             http="httptools",
@@ -38,7 +57,7 @@ class Listener(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            date_header=False,
+            date_header=not app.plain,
             timeout_keep_alive=_KEEP_ALIVE,
             timeout_graceful_shutdown=_DRAIN,
         )

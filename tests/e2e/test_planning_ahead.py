@@ -77,6 +77,17 @@ def test_a_scheduler_that_has_not_seen_a_nomination_yet_binds_at_the_first_try(l
     assert metric(extender, 'fabricfit_binds_total{outcome="conflict"}') == 0
 
 
+def test_filter_does_not_confirm_a_plan_for_a_chip_that_was_withheld_since(lab):
+    nodes = lab.add_nodes(12)
+    extender = plan(lab, [pod(f"p{number}", 8) for number in range(12)], *nodes)
+    caller, homes = Caller(lab, extender), nominated(lab)
+    lab.annotate_node(homes["p5"], {"fabricfit.io/withhold": "0"})
+    withheld = 'fabricfit_withheld_gpus{resource="nvidia.com/pgpu"}'
+    wait_for(lambda: metric(extender, withheld) == 1, "the extender to hear of the chip")
+    assert caller.passes("p4", homes["p4"]) == [homes["p4"]]
+    assert caller.passes("p5", homes["p5"]) == []
+
+
 MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
 
 

@@ -70,19 +70,25 @@ def count_patience(turn: Turn) -> Actions:
         yield turn.remember(kept_since=None, kept_for=kept)
 
 
+def may_spoil(handle: Handle, small: Pod, node: str) -> bool:
+    """Whether `protect` could have anything to do before the pod enters this node."""
+    ledger = handle.ledger
+    if not (handle.options.look_ahead and handle.queue.protected):
+        return False
+    # A pod that had to wait is now offered a set that somebody has just left.
+    draining = small.unschedulable is not None
+    if not draining and ledger.bound.leaving.keys().isdisjoint(ledger.node_infos[node].allocations):
+        return False
+    return not allocate.is_out_of_patience(ledger, small)
+
+
 def protect(
     handle: Handle, small: Pod, placement: Placement, now: float
 ) -> tuple[Owner, list[Action]] | None:
     """What to do for a larger pod whose set this placement would spoil, if there is one."""
-    ledger, info = handle.ledger, handle.ledger.node_infos[placement.node]
-    if not (handle.options.look_ahead and handle.queue.protected):
+    if not may_spoil(handle, small, placement.node):
         return None
-    # A pod that had to wait is now offered a set that somebody has just left.
-    draining = small.unschedulable is not None
-    if not draining and ledger.bound.leaving.keys().isdisjoint(info.allocations):
-        return None
-    if allocate.is_out_of_patience(ledger, small):
-        return None
+    info = handle.ledger.node_infos[placement.node]
     for turn in _larger(handle, small, placement.node, now):
         taken = info.layout.mask(placement.devices)
         if actions := list(_protect(turn, small, placement.node, taken)):

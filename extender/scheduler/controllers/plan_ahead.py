@@ -11,19 +11,21 @@ from cachetools import TTLCache
 
 from extender.core import allocate
 from extender.core.allocation import Allocation
+from extender.core.pending import Cycle
 from extender.core.pod import Pod
+from extender.core.policies import lookahead
 from extender.core.refusal import Cause
 from extender.runtime.loops import for_each
 from extender.scheduler.context import Context
 from extender.scheduler.controllers.requeue import Requeuer
 from extender.scheduler.verbs.filter import FilterResult
 
-_BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
+BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
 _BATCH = 256
 _MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
-_WRITERS = 16
+WAVE = 16  # Pods that are nominated at once.
 _MEMORY = 15.0
-_HEAD_START = 0.1
+HEAD_START = 0.1
 
 
 class PlanAhead:
@@ -38,7 +40,20 @@ class PlanAhead:
     async def hold_back(self, pod: Pod) -> None:
         """Pause a scheduler that has outrun the nominations, to spare it the next searches."""
         if pod.uid in self._plans and not pod.nominated:
-            await asyncio.sleep(_HEAD_START)
+            await asyncio.sleep(HEAD_START)
+
+    def confirm(self, pod: Pod, offered: set[str]) -> bool:
+        """End the pod's plan. True if it stands as filter's reservation, with nothing to choose."""
+        ledger, now, plan = self._ledger, self._extender.clock(), self._plans.pop(pod.uid, None)
+        if not (plan and ledger.reservations.get(pod.uid) is plan and offered == {plan.node}):
+            return False
+        if not allocate.may_take(ledger, pod, allocate.placement_of(plan), now):
+            return False
+        if lookahead.may_spoil(self._extender.handle, pod, plan.node):
+            return False
+        ledger.renew(plan, pod, now)
+        ledger.begin_cycle(pod, now).record(Cycle(pod, now))
+        return True
 
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
@@ -64,12 +79,12 @@ class PlanAhead:
         return (
             settings.plans_ahead_on(len(self._ledger.nodes))
             and not settings.always_score
-            and len(self._ledger.untried) >= _BACKLOG
+            and len(self._ledger.untried) >= BACKLOG
         )
 
     def _is_only_a_plan(self, allocation: Allocation) -> bool:
-        """Filter replaces a plan with a reservation of its own."""
-        return self._ledger.reservations.get(allocation.pod.uid) is allocation
+        uid = allocation.pod.uid
+        return self._plans.get(uid) is allocation is self._ledger.reservations.get(uid)
 
     async def _plan(self) -> None:
         self._drop_stale_plans()
@@ -83,7 +98,13 @@ class PlanAhead:
         unplanned.sort(key=lambda pod: -pod.priority)
         batch = unplanned[: min(_BATCH, _MOST_PLANS - len(self._plans))]
         allowed = {kind: self._allowed(pod) for kind, pod in {_kind(p): p for p in batch}.items()}
-        await for_each(batch, lambda pod: self._nominate(pod, allowed[_kind(pod)]), _WRITERS)
+
+        async def plan_wave(first: int) -> None:
+            """One step for many pods in a row keeps the processor's caches warm."""
+            plans = [self._reserve(pod, allowed[_kind(pod)]) for pod in batch[first : first + WAVE]]
+            await for_each(filter(None, plans), self._nominate, WAVE)
+
+        await for_each(range(0, len(batch), WAVE), plan_wave, 1)
 
     def _drop_stale_plans(self) -> None:
         for uid, allocation in list(self._plans.items()):
@@ -106,22 +127,25 @@ class PlanAhead:
         shut = self._shut.get(_kind(pod))
         return self._ledger.fleets[pod.demand.resource].hosts.keys() - shut if shut else None
 
-    async def _nominate(self, pod: Pod, allowed: set[str] | None) -> None:
+    def _reserve(self, pod: Pod, allowed: set[str] | None) -> Allocation | None:
         ledger, now = self._ledger, self._extender.clock()
-        if ledger.untried.get(pod.uid) is not pod or not self._may_plan(pod):
-            return
-        placement = allocate.find_placement(ledger, pod, allowed, now)
-        if placement is None:
-            return
-        allocation = self._plans[pod.uid] = ledger.reserve(pod, *placement, now)
-        nominated = False
+        if ledger.untried.get(pod.uid) is not pod or pod.uid in ledger.allocations:
+            return None
+        if (placement := allocate.find_placement(ledger, pod, allowed, now)) is None:
+            return None
+        plan = self._plans[pod.uid] = ledger.reserve(pod, *placement, now)
+        return plan
+
+    async def _nominate(self, plan: Allocation) -> None:
+        """The reply is left unread, since the watch brings the same version in a batch."""
+        reply = None
         try:
-            nominated = await self._requeuer.nominate_now(pod, placement.node)
+            reply = await self._requeuer.nominate_now(plan.pod, plan.node)
         finally:
-            if nominated:
+            if reply:
                 self._nominations.inc()
-            elif self._is_only_a_plan(allocation):
-                ledger.abandon(allocation)
+            elif self._is_only_a_plan(plan):
+                self._ledger.abandon(plan)
 
 
 def _kind(pod: Pod) -> Hashable | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from extender.core.pod import Pod
 from extender.kube.errors import ApiError
+from extender.records.base import Json
 from extender.runtime.workqueue import WorkQueue
 from extender.scheduler.context import Context
 
@@ -39,18 +40,16 @@ class Requeuer:
         wish.pod, wish.nomination = pod, node or ""
         self._queue.add(pod.uid)
 
-    async def nominate_now(self, pod: Pod, node: str, *, if_unchanged: bool = True) -> bool:
-        """False if somebody got to the pod first."""
+    async def nominate_now(self, pod: Pod, node: str, *, if_unchanged: bool = True) -> Json | None:
+        """The pod as it now is, or None if somebody got to it first."""
         version = {"resourceVersion": str(pod.resource_version)} if if_unchanged else {}
         api = self._extender.api
         try:
-            reply = await api.nominate(pod.namespace, pod.name, node, uid=pod.uid, **version)
+            return await api.nominate(pod.namespace, pod.name, node, uid=pod.uid, **version)
         except ApiError as error:
             if error.status not in _OVERTAKEN:
                 raise
-            return False
-        self._extender.pods.put_reply(pod.uid, reply)  # Its Binding must carry this version.
-        return True
+            return None
 
     async def _run(self) -> None:
         try:
@@ -65,9 +64,11 @@ class Requeuer:
         if (wish := self._wishes.pop(uid, None)) is None:
             return
         try:
-            if wish.nomination is not None and self._waits(uid):
+            if (node := wish.nomination) is not None and self._waits(uid):
                 # A withdrawal must not undo a nomination that the scheduler has made since.
-                await self.nominate_now(wish.pod, wish.nomination, if_unchanged=not wish.nomination)
+                reply = await self.nominate_now(wish.pod, node, if_unchanged=not node)
+                if reply:
+                    self._extender.pods.put_reply(uid, reply)  # Its Binding needs this version.
             wish.nomination = None
             if wish.touch and self._waits(uid):
                 await self._extender.touch(wish.pod)

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from extender.core import allocate
-from extender.core.allocate import Placement
+from extender.core.allocate import Placement, placement_of
 from extender.core.allocation import Allocation, Stage
 from extender.core.holds import Owner, OwnerKind, group_of
 from extender.core.pod import Pod
@@ -126,7 +126,7 @@ class Binder:
         if not (
             allocation
             and allocation.node == node
-            and allocate.may_take(ledger, pod, _placement_of(allocation), now)
+            and allocate.may_take(ledger, pod, placement_of(allocation), now)
         ):
             ledger.release(pod.uid)
             allocation = ledger.reserve(pod, *self._choose(pod, node, now), now)
@@ -179,7 +179,7 @@ class Binder:
         return True
 
     def _assignment(self, allocation: Allocation) -> Assignment:
-        info, devices = self._ledger.node_infos[allocation.node], _placement_of(allocation).devices
+        info, devices = self._ledger.node_infos[allocation.node], placement_of(allocation).devices
         return Assignment(
             uid=allocation.pod.uid,
             node=allocation.node,
@@ -200,10 +200,6 @@ class Binder:
     async def _settle_doubts(self) -> None:
         doubts = [doubt for uid, doubt in self._in_doubt.items() if uid not in self._in_flight]
         await for_each(doubts, lambda doubt: self._settle(*doubt))
-
-
-def _placement_of(allocation: Allocation) -> Placement:
-    return Placement(allocation.node, allocation.devices or ())
 
 
 def _is_on(node: str | None, request: BindRequest) -> bool:

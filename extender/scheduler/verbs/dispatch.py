@@ -25,6 +25,8 @@ class Verbs:
         await self._plan_ahead.hold_back(request.pod)
         await self._service.admit()
         offered = set(request.names)
+        if self._plan_ahead.confirm(request.pod, offered):
+            return wire.filter_reply(request, FilterResult(offered, {}))
         self._plan_ahead.learn(request.pod, offered)
         verdict = filter_nodes(self._extender, self._pending.perform, request.pod, offered)
         if self._plan_ahead.give_way(verdict):
