@@ -20,7 +20,7 @@ from extender.kube.watch import Watcher
 from extender.records.base import Json
 from extender.runtime.settings import Address
 from extender.runtime.workqueue import WorkQueue
-from extender.scheduler.controllers.plan_ahead import BACKLOG, HEAD_START, WAVE
+from extender.scheduler.controllers.plan_ahead import BACKLOG, PAUSE, WAVE
 from extender.scheduler.metrics import Metrics
 from extender.scheduler.routes import routes_for
 from extender.serve.listeners import Listener
@@ -61,7 +61,7 @@ class Bare:
         self.put(pod := orjson.loads(body)["Pod"])
         self._untried.pop(self.key(pod), None)
         if not pod["status"].get("nominatedNodeName") and len(self._untried) >= BACKLOG:
-            await asyncio.sleep(HEAD_START)
+            await asyncio.sleep(PAUSE)
         return {"NodeNames": [self._planned[self.key(pod)]]}
 
     async def bind(self, body: bytes) -> Json:

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from extender.lab import h100, pod, wait_for
+from extender.lab import h100, hold_true, pod, wait_for
 from tests.e2e.verbs import Caller, assert_valid_and_exclusive, metric
 
 ON_ANY_FLEET = {"plan_ahead_from": 1}
@@ -86,6 +86,29 @@ def test_filter_does_not_confirm_a_plan_for_a_chip_that_was_withheld_since(lab):
     wait_for(lambda: metric(extender, withheld) == 1, "the extender to hear of the chip")
     assert caller.passes("p4", homes["p4"]) == [homes["p4"]]
     assert caller.passes("p5", homes["p5"]) == []
+
+
+def test_filter_does_not_confirm_a_plan_for_a_pod_that_has_joined_a_gang_since(lab):
+    nodes = lab.add_nodes(2)
+    extender = plan(lab, [pod(f"p{number}", 1) for number in range(12)], *nodes)
+    lab.annotate_pod("p5", {"fabricfit.io/gang": "late", "fabricfit.io/gang-size": "2"})
+    assert Caller(lab, extender).passes("p5", nominated(lab)["p5"]) == []
+
+
+def test_no_plan_takes_a_set_that_is_held_for_a_lower_priority(lab):
+    nodes = lab.add_nodes(3)
+    hold = {"devices": list("01234567"), "for": "spare", "key": "size:nvidia.com/pgpu=4"}
+    hold |= {"why": "defrag", "deadline": "2999-01-01T00:00:00Z", "priority": 0}
+    lab.annotate_node(nodes[2], {"fabricfit.io/hold": {"version": 1, "holds": [hold]}})
+    extender = lab.start_extender(ON_ANY_FLEET)
+    first, *_ = lab.create_pods(pod(f"p{number}", 8, priority=10) for number in range(12))
+
+    def planned():
+        Caller(lab, extender).filter(first, *nodes)
+        return set(nominated(lab).values()) - {None}
+
+    wait_for(planned, "a plan")
+    hold_true(lambda: nodes[2] not in nominated(lab).values(), "no plan for the held set")
 
 
 MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]

@@ -25,7 +25,7 @@ _BATCH = 256
 _MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
 WAVE = 16  # Pods that are nominated at once.
 _MEMORY = 15.0
-HEAD_START = 0.1
+PAUSE = 0.1
 
 
 class PlanAhead:
@@ -39,13 +39,15 @@ class PlanAhead:
 
     async def hold_back(self, pod: Pod) -> None:
         """Pause a scheduler that has outrun the nominations, to spare it the next searches."""
-        if pod.uid in self._plans and not pod.nominated:
-            await asyncio.sleep(HEAD_START)
+        if not pod.nominated and self._plans.pop(pod.uid, None):
+            await asyncio.sleep(PAUSE)
 
     def confirm(self, pod: Pod, offered: set[str]) -> bool:
         """End the pod's plan. True if it stands as filter's reservation, with nothing to choose."""
         ledger, now, plan = self._ledger, self._extender.clock(), self._plans.pop(pod.uid, None)
         if not (plan and ledger.reservations.get(pod.uid) is plan and offered == {plan.node}):
+            return False
+        if pod.gang or allocate.held_placement(ledger, pod, offered, now):
             return False
         if not allocate.may_take(ledger, pod, allocate.placement_of(plan), now):
             return False
@@ -129,7 +131,7 @@ class PlanAhead:
 
     def _reserve(self, pod: Pod, allowed: set[str] | None) -> Allocation | None:
         ledger, now = self._ledger, self._extender.clock()
-        if ledger.untried.get(pod.uid) is not pod or pod.uid in ledger.allocations:
+        if ledger.untried.get(pod.uid) is not pod or not self._may_plan(pod):
             return None
         if (placement := allocate.find_placement(ledger, pod, allowed, now)) is None:
             return None
@@ -137,15 +139,17 @@ class PlanAhead:
         return plan
 
     async def _nominate(self, plan: Allocation) -> None:
-        """The reply is left unread, since the watch brings the same version in a batch."""
         reply = None
         try:
             reply = await self._requeuer.nominate_now(plan.pod, plan.node)
         finally:
-            if reply:
-                self._nominations.inc()
-            elif self._is_only_a_plan(plan):
+            if not reply and self._is_only_a_plan(plan):
                 self._ledger.abandon(plan)
+        if reply:
+            self._nominations.inc()
+            # The watch brings this version more cheaply, but too late for a Binding that is due.
+            if not self._is_only_a_plan(plan):
+                self._extender.pods.put_reply(plan.pod.uid, reply)
 
 
 def _kind(pod: Pod) -> Hashable | None:
