@@ -28,6 +28,8 @@ QUIET = 25.0  # Seconds. Longer than any backoff, and far shorter than a parked 
 LONGEST_SETTLING = 600.0
 SPARED_FROM = 0.5  # In this last share of the run no extender is killed, so that a leak would show.
 MOST_GROWTH = 25  # MiB
+LONG_RUN = 30_000  # Pods. By then the caches and the pool of connections have filled.
+MOST_LATE_GROWTH = 2  # MiB, over the last tenth of a long run.
 MOST_CALLS_PER_POD = 8
 MOST_REFUSED_PER_SECOND = 200
 
@@ -147,10 +149,12 @@ def judge(run, auditor):
         problems += [f"{f.__name__} never happened" for f in FAULTS if not run.faults[f.__name__]]
     for name, sizes in run.memory.items():
         if sizes:
-            steps = (sizes[(len(sizes) - 1) * step // 5] for step in range(6))
+            steps = [sizes[(len(sizes) - 1) * step // 5] for step in range(6)]
             print(f"{name} over the second half, in MiB: {', '.join(f'{s:.1f}' for s in steps)}")
             if sizes[-1] - sizes[0] > MOST_GROWTH:
                 problems.append(f"the {name}'s memory grew")
+            if run.options.pods >= LONG_RUN and steps[-1] - steps[-2] > MOST_LATE_GROWTH:
+                problems.append(f"the {name}'s memory did not level off")
     for process in (*run.world.extenders, *run.world.plugins):
         if "Traceback" in process.log():
             problems.append(f"{process.name} logged a traceback")

@@ -19,8 +19,11 @@ class RoomAuditor(Auditor):
     def see(self, kind, obj, deleted):
         self._writes += 1
         if kind == "pods":
+            before = self.pods.get(obj["metadata"]["uid"], obj)
             self.pods[obj["metadata"]["uid"]] = obj
-            self.check_eviction(obj)
+            # The scheduler also marks as its victim a pod that was being deleted anyway.
+            if "deletionTimestamp" not in before["metadata"]:
+                self.check_eviction(obj)
         elif kind == "minions":
             for node in filter(None, (self.nodes.get(obj["metadata"]["name"]), obj)):
                 self.check_holds(node)

@@ -9,6 +9,8 @@ from tests.chaos.auditor import Rest, audit
 from tests.chaos.room_auditor import RoomAuditor
 from tests.chaos.world import READABLE_HISTORY
 
+PODS = "/api/v1/namespaces/default/pods"
+
 
 @pytest.fixture
 def lab():
@@ -81,7 +83,10 @@ def test_a_useless_hold_a_vain_eviction_and_gangs_that_are_wronged_are_found(lab
     for stored in (hold, None):
         lab.annotate_node("b", {"fabricfit.io/hold": stored})
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "victim"}}
-    lab.api.post("/api/v1/namespaces/default/pods/victim/eviction", eviction)
+    lab.api.post(f"{PODS}/victim/eviction", eviction)
+    lab.delete("low-a")
+    marked = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    lab.api.patch(f"{PODS}/low-a/status", {"status": {"conditions": [marked]}})
     for gang, size, priority in [("urgent", 8, 100), ("half", 1, 0)]:
         notes = {"fabricfit.io/gang": gang, "fabricfit.io/gang-size": 2}
         for number in range(2):
