@@ -132,7 +132,7 @@ CONTESTANTS: dict[str, Callable[[Lab, list[str], dict[str, int]], Entry]] = {
 }
 
 
-def audit(pods: list[Json], sizes: dict[str, int], entry: Entry) -> None:
+def audit(pods: list[Json], sizes: dict[str, int], entry: Entry) -> list[str]:
     node_of = {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
     load: Counter[str] = Counter()
     for name, size in sizes.items():
@@ -144,8 +144,7 @@ def audit(pods: list[Json], sizes: dict[str, int], entry: Entry) -> None:
             faults.append(f"{name} has the invalid set {gpus}")
         if any(owners.setdefault((node_of[name], gpu), name) != name for gpu in gpus):
             faults.append(f"{name} shares a GPU")
-    if faults:
-        sys.exit(f"the audit failed: {faults[:5]}")
+    return faults
 
 
 def bind_all(lab: Lab, pods: list[Json]) -> float:
@@ -170,7 +169,10 @@ def race(plane: ControlPlane, contestant: str, nodes: list[str], count: int) -> 
         before = cpu_seconds(lab)
         seconds = bind_all(lab, pods[WARM_UP:])
         cpu = Counter({k: 1000 * (v - before[k]) / count for k, v in cpu_seconds(lab).items()})
-        audit(bound := lab.pods(), sizes, entry)
+        if faults := audit(bound := lab.pods(), sizes, entry):
+            # A peer's fault is a result, but ours makes every figure worthless.
+            report = sys.exit if contestant.startswith("fabricfit") else print
+            report(f"{contestant} failed the audit: {faults[:5]}")
     used = {pod["spec"]["nodeName"] for pod in bound}
     return Result(count / seconds, len(used) / math.ceil(sum(sizes.values()) / BOARD), cpu)
 
