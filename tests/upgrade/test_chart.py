@@ -15,6 +15,7 @@ pytestmark = pytest.mark.upgrade
 
 NODE, LIBRARIES = "hgx-1", "/usr/lib/x86_64-linux-gnu"
 NODE_PODS = ("DaemonSet", "Job")
+VERSION = yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"]
 
 
 def pool(name, **values):
@@ -103,7 +104,10 @@ def test_pods_and_their_settings_differ_only_in_the_known_ways(chart_0_1, name):
         endings = MAY_CHANGE + (MAY_CHANGE_FOR_DOCTOR if path[0] == "Job" else ())
         return ".".join(path).endswith(endings)
 
-    changed = [path for path in old.keys() & new.keys() if old[path] != new[path]]
+    def differs(path):
+        return repr(old[path]).replace("0.1.0", VERSION) != repr(new[path])
+
+    changed = filter(differs, old.keys() & new.keys())
     assert [path for path in changed if not may_change(path)] == []
 
     names_libraries = name in ("every value", "rpm", "own libnvfm")
