@@ -51,6 +51,7 @@ VALUES = {
 
 # By the end of their paths.
 MAY_CHANGE = ("checksum/config", "startupProbe.failureThreshold", "LD_LIBRARY_PATH.value")
+MAY_CHANGE += ("defrag.args",)  # It is given the extender's domain label.
 MAY_CHANGE_FOR_DOCTOR = ("volumes.pod-resources.hostPath.type",)
 NEW_VOLUMES = {"host-tree", "host-sbin"}
 NEW_SETTINGS = {"host_root": "/host/root", "runtime": "kata"}
