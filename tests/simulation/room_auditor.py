@@ -3,7 +3,7 @@
 from tests.plugin.virtual import clock
 from tests.simulation.apiserver import is_finished, is_terminating, name_of, node_of, uid_of
 from tests.simulation.auditor import record_of
-from tests.simulation.rules import gang_of, may_run_on, priority_of, selects_node
+from tests.simulation.rules import GANG_SIZE, gang_of, may_run_on, priority_of, selects_node
 
 _LATE = 120.0  # A request can land this long after the hold that it was sent for has ended.
 
@@ -16,6 +16,7 @@ class RoomAuditor:
         self._held = {}  # When each hold was last seen, by its node, purpose and key.
         self._first_members = {}  # Of each gang that runs, those that existed at its start.
         self._in_part_done = set()  # Gangs of which a member has succeeded.
+        self._bereaved = set()  # Gangs of which a member has been deleted.
         world.api.followers[self._stored] = None
         world.api.admission.append(self._judge)
 
@@ -41,10 +42,15 @@ class RoomAuditor:
         obj, members = change.new, [it for it in self._api.pods.values() if gang_of(it) == gang]
         if obj and obj["status"]["phase"] == "Succeeded" and not is_terminating(obj):
             self._in_part_done.add(gang)
+        if obj is None:
+            self._bereaved.add(gang)
         if not any(node_of(it) and not (is_finished(it) or is_terminating(it)) for it in members):
             self._first_members.pop(gang, None)
         elif gang not in self._first_members:
-            self._first_members[gang] = set(map(uid_of, members))
+            # Losing a member just before the others are bound is like losing it just after.
+            size = int(members[0]["metadata"]["annotations"][GANG_SIZE])
+            is_short = gang in self._bereaved and len(members) < size
+            self._first_members[gang] = set() if is_short else set(map(uid_of, members))
 
     def partial_gangs(self):
         """Those that run without a member that was there when they started."""
