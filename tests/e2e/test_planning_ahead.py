@@ -16,14 +16,14 @@ def nominated(lab):
     }
 
 
-def plan(lab, pods, *offered):
+def plan(lab, pods, *offered, timeout="1h"):
     """Have a backlog planned before any scheduler runs, by asking about its first pod."""
-    extender = lab.start_extender(ON_ANY_FLEET | {"reservation_timeout": "1h"})
+    extender = lab.start_extender(ON_ANY_FLEET | {"reservation_timeout": timeout})
     first, *rest = lab.create_pods(pods)
 
     def all_planned():
         Caller(lab, extender).filter(first, *offered)
-        return metric(extender, "fabricfit_nominations_total") == len(rest)
+        return metric(extender, "fabricfit_nominations_total") >= len(rest)
 
     wait_for(all_planned, "the backlog to be planned")
     return extender
@@ -109,6 +109,13 @@ def test_no_plan_takes_a_set_that_is_held_for_a_lower_priority(lab):
 
     wait_for(planned, "a plan")
     hold_true(lambda: nodes[2] not in nominated(lab).values(), "no plan for the held set")
+
+
+def test_a_nomination_is_withdrawn_if_the_scheduler_says_nothing_of_the_pod(lab):
+    plan(lab, [pod(f"p{number}", 1) for number in range(12)], *lab.add_nodes(2), timeout="3s")
+    for number in range(8):  # What is left is no backlog, so it is not planned again.
+        lab.force_delete(f"p{number}")
+    wait_for(lambda: not any(nominated(lab).values()), "the nominations to be withdrawn", 20)
 
 
 MISSING_VOLUME = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]

@@ -5,6 +5,7 @@ Its filters and ours still run on that node, so a wrong guess costs time and not
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Hashable
 
 from cachetools import TTLCache
@@ -25,6 +26,7 @@ _BATCH = 256
 _MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
 WAVE = 16  # Pods that are nominated at once.
 _MEMORY = 15.0
+_EXPIRY_LAG = 1.0  # A reservation is gone this long after its timeout.
 PAUSE = 0.1
 
 
@@ -32,6 +34,7 @@ class PlanAhead:
     def __init__(self, extender: Context, requeuer: Requeuer) -> None:
         self._extender, self._ledger, self._requeuer = extender, extender.ledger, requeuer
         self._plans: dict[str, Allocation] = {}
+        self._nominees: deque[tuple[float, str]] = deque()  # When, and the pod's UID.
         # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
@@ -90,6 +93,7 @@ class PlanAhead:
 
     async def _plan(self) -> None:
         self._drop_stale_plans()
+        self._withdraw_unanswered()
         fleets = self._ledger.fleets.values()
         has_room = any(fleet.fits(size) for fleet in fleets for size in fleet.waiting)
         if not (self._shut and has_room and self._is_worthwhile()):
@@ -115,6 +119,15 @@ class PlanAhead:
                 self._ledger.abandon(allocation)
             if not self._is_only_a_plan(allocation):
                 del self._plans[uid]
+
+    def _withdraw_unanswered(self) -> None:
+        """A nomination otherwise ends on the scheduler's complaint, whose write can be lost."""
+        ledger, timeout = self._ledger, self._extender.settings.reservation_timeout
+        lapsed = self._extender.clock() - timeout - _EXPIRY_LAG
+        while self._nominees and self._nominees[0][0] <= lapsed:
+            pod = ledger.untried.get(self._nominees.popleft()[1])
+            if pod and pod.nominated and pod.uid not in ledger.allocations:
+                self._requeuer.nominate(pod, None)
 
     def _may_plan(self, pod: Pod) -> bool:
         return (
@@ -147,6 +160,7 @@ class PlanAhead:
                 self._ledger.abandon(plan)
         if reply:
             self._nominations.inc()
+            self._nominees.append((self._extender.clock(), plan.pod.uid))
             # The watch brings this version more cheaply, but too late for a Binding that is due.
             if not self._is_only_a_plan(plan):
                 self._extender.pods.put_reply(plan.pod.uid, reply)
