@@ -42,7 +42,8 @@ class PlanAhead:
 
     async def hold_back(self, pod: Pod) -> None:
         """Pause a scheduler that has outrun the nominations, to spare it the next searches."""
-        if not pod.nominated and self._plans.pop(pod.uid, None):
+        if pod.uid in self._plans and not pod.nominated:
+            del self._plans[pod.uid]
             await asyncio.sleep(PAUSE)
 
     def confirm(self, pod: Pod, offered: set[str]) -> bool:
