@@ -71,6 +71,7 @@ class PodCache(OrderedSink):
         self._gone: LRUCache[str, int] = LRUCache(_REMEMBERED)
         self._last_uid: LRUCache[str, str] = LRUCache(_REMEMBERED)
         self._unknown_holders: dict[str, Ids] = {}
+        self._unseen: set[str] = set()  # Those of them that we admitted without their record.
         self._vacated: set[str] = set()
 
     def key(self, obj: Json) -> str:
@@ -91,6 +92,9 @@ class PodCache(OrderedSink):
             return
         if namesake and self.key(namesake) != uid:
             self.drop(self.key(namesake))
+        if name in self._unseen:  # It is an orphan no longer, and List must say what it has.
+            self._unseen.remove(name)
+            self.unattributed.append(self._unknown_holders[name])
         self._gone.pop(uid, None)
         self._objects[uid], self._uid_by_name[name], self._stamps[uid] = obj, uid, self._stamp()
         self._read(uid)
@@ -130,10 +134,11 @@ class PodCache(OrderedSink):
         allocation.allocated, allocation.refused, allocation.unwatched = devices, False, False
         self._changed()
 
-    def observe(self, listing: Listing) -> None:
-        """Take in the kubelet's record, which is the truth."""
+    def observe(self, listing: Listing, starting: Ids = NOTHING) -> None:
+        """Take in the kubelet's record, which is the truth. It is about to start on `starting`."""
         self.listings += 1
-        in_doubt = NOTHING.union(*self.unattributed)
+        admitted = NOTHING.union(*self.unattributed)
+        in_doubt = admitted | starting
         listed = NOTHING.union(*map(devices_of, listing.values()))
         for allocation in self.allocations.values():
             if allocation.allocated & in_doubt & listed and not listing.get(
@@ -147,6 +152,11 @@ class PodCache(OrderedSink):
             name: devices_of(containers)
             for name, containers in listing.items()
             if containers and name not in self._uid_by_name
+        }
+        self._unseen = {
+            name
+            for name, devices in self._unknown_holders.items()
+            if name in self._unseen or devices & admitted
         }
         self.unattributed, self.of_deleted_pods = [], []
         self._changed()

@@ -57,8 +57,7 @@ class PreStart:
                 listing = await self._lister.list_between_admissions(
                     self._state.hardware.layout.resource
                 )
-                pod_cache.unattributed.append(devices)
-                pod_cache.observe(listing)
+                pod_cache.observe(listing, starting=devices)
         return pod_cache.holder(devices)
 
     async def _prepare(self, allocation: PodAllocation | None, devices: Ids) -> bool:

@@ -354,6 +354,21 @@ async def test_a_vm_that_was_allocated_unseen_does_not_wait_for_itself_for_ever(
         assert world.fabric.on == {4}
 
 
+@virtual_time
+async def test_a_pod_that_was_allocated_unseen_keeps_its_partition_when_its_record_arrives():
+    async with World(active=()) as world:
+        world.api.down = True
+        world.bind("new", "67")
+        assert await world.admit("new") == "01"
+        await world.agent.prestart.pre_start("01")
+        await sleep(1)
+        world.api.down = False
+        await sleep(60)
+        assert world.agent.state.pod_cache.uid_of("default/new")
+        assert world.fabric.on == {4}
+        assert "-4" not in world.fabric.switches
+
+
 @pytest.mark.report(19)
 @virtual_time
 async def test_devices_that_were_closed_when_a_pod_was_bound_are_looked_at_again():
