@@ -66,8 +66,9 @@ class PodHandler:
 
     def read(self, obj: Json) -> Pod | None:
         """None for a pod that has neither GPUs nor a gang."""
-        if known := self._known_waiting(obj):
-            return known
+        known = self._known_waiting(obj)
+        if known and known.nominated and known.uid in self._ledger.reservations:
+            return known  # In a burst nearly every filter call is for such a planned pod.
         gangs = self._settings.gangs
         pod = read_pod(obj, self._settings.resources, gangs.infer)
         if pod and not gangs.enabled:
