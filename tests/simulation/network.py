@@ -49,7 +49,8 @@ class Link:
         reply = await self.send(
             text, lambda: self._api.answer(method, path, params, body), timeout, mishap
         )
-        if path == "/api/v1/nodes" and "labelSelector" not in params:  # A search feeds no cache.
+        # A search feeds no cache, and neither does a watch's question for the latest version.
+        if path == "/api/v1/nodes" and "labelSelector" not in params and params["limit"] != "1":
             self._hear(reply["items"])
         return reply
 
