@@ -37,13 +37,13 @@ def test_the_share_caps_the_holds_and_only_nodes_that_suit_the_pod_are_held(lab)
         duration = {"wrong": "1m", "tainted": "1m", "right": "1h", "also": "9h"}[node]
         seat(lab, node, node, "0", annotations={"fabricfit.io/expected-duration": duration})
     start(lab, starvation_share=0.3)
-    for name in ("first", "second"):
+    for name in ("one", "other"):  # Creation times are whole seconds, so either may get the hold.
         lab.create_pod(name, 8, nodeSelector={"pool": "y"})
 
     def held():
         return {node: hold[0] for node in pools for hold in holds(lab, node)}
 
-    wait_for(lambda: held() == {"right": "default/first"}, "one hold", explain=held)
+    wait_for(lambda: list(held()) == ["right"], "one hold", explain=held)
     hold_true(lambda: len(held()) == 1, "the cap to be kept", 2)
 
     lab.annotate_node("right", {"fabricfit.io/withhold": "7"})

@@ -155,7 +155,8 @@ def test_a_withheld_chip_outlasts_its_node_object_and_can_then_be_released(lab, 
         node.plugin.start()
     status = wait_for(lambda: lab.node_record("hgx-1", STATUS), "the new Node's status")
     assert status.get("withheld") == {"3": "bad fan"}
-    assert (typed(lab), lab.node_record("hgx-1", WITHHELD_BY)) == ("0000:5d:00.0=bad fan", record)
+    assert wait_for(lambda: typed(lab), "the annotation to be put back") == "0000:5d:00.0=bad fan"
+    assert lab.node_record("hgx-1", WITHHELD_BY) == record
 
     assert "Sets regained: the whole node" in fabricfit(lab, "release", "hgx-1", "3")
 
