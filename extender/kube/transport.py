@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import aiohttp
 import orjson
-from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
 
 from extender.kube.credentials import Credentials
 from extender.kube.errors import ApiError, PageTooLarge
@@ -24,7 +24,7 @@ _FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _HEADERS = {"User-Agent": "fabricfit", "Accept": "application/json", "Accept-Encoding": "identity"}
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
-_CONNECT_SPACING = 0.005
+_CONNECT_SPACING = 0.02
 _STRIDE = 32
 _BUSY = 100  # Events in about a second.
 _BATCH_PAUSE = 0.1
@@ -49,19 +49,21 @@ class Transport(Protocol):
 
 
 class _SpacedConnector(aiohttp.TCPConnector):
-    """A burst of requests would otherwise hold the event loop for all of its TLS handshakes.
+    """Opens connections one at a time, and only if none has come free meanwhile.
 
-    aiohttp's public hook for this is tracing, which would cost every request.
+    A burst of requests would otherwise hold the event loop for all of its TLS handshakes.
     """
 
     def __init__(self) -> None:
         super().__init__(limit=_CONNECTIONS, keepalive_timeout=60)
         self._connecting = asyncio.Lock()
 
-    async def _create_connection(self, *args: Any, **kwargs: Any) -> ResponseHandler:
-        async with self._connecting:
-            await asyncio.sleep(_CONNECT_SPACING)
-        return await super()._create_connection(*args, **kwargs)
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        if not self._conns:  # The idle ones, of which aiohttp has no public count.
+            async with self._connecting:
+                if not self._conns:
+                    await asyncio.sleep(_CONNECT_SPACING)
+        return await super().connect(*args, **kwargs)
 
 
 class HttpTransport:
