@@ -42,8 +42,10 @@ class RoomAuditor:
         obj, members = change.new, [it for it in self._api.pods.values() if gang_of(it) == gang]
         if obj and obj["status"]["phase"] == "Succeeded" and not is_terminating(obj):
             self._in_part_done.add(gang)
-        if obj is None:
+        if obj is None and members:
             self._bereaved.add(gang)
+        elif obj is None:
+            self._bereaved.discard(gang)
         if not any(node_of(it) and not (is_finished(it) or is_terminating(it)) for it in members):
             self._first_members.pop(gang, None)
         elif gang not in self._first_members:

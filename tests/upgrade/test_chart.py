@@ -51,7 +51,6 @@ VALUES = {
 
 # By the end of their paths.
 MAY_CHANGE = ("checksum/config", "startupProbe.failureThreshold", "LD_LIBRARY_PATH.value")
-MAY_CHANGE += ("defrag.args",)  # It is given the extender's domain label.
 MAY_CHANGE_FOR_DOCTOR = ("volumes.pod-resources.hostPath.type",)
 NEW_VOLUMES = {"host-tree", "host-sbin"}
 NEW_SETTINGS = {"host_root": "/host/root", "runtime": "kata"}
@@ -106,7 +105,10 @@ def test_pods_and_their_settings_differ_only_in_the_known_ways(chart_0_1, name):
         return ".".join(path).endswith(endings)
 
     def differs(path):
-        return repr(old[path]).replace("0.1.0", VERSION) != repr(new[path])
+        now = new[path]
+        if path[-2:] == ("defrag", "args"):
+            now = [arg for arg in now if not arg.startswith("--domain-label=")]
+        return repr(old[path]).replace("0.1.0", VERSION) != repr(now)
 
     changed = filter(differs, old.keys() & new.keys())
     assert [path for path in changed if not may_change(path)] == []
