@@ -20,7 +20,7 @@ from extender.kube.watch import Watcher
 from extender.records.base import Json
 from extender.runtime.settings import Address
 from extender.runtime.workqueue import WorkQueue
-from extender.scheduler.controllers.plan_ahead import BACKLOG, PAUSE, WAVE
+from extender.scheduler.controllers.plan_ahead import BACKLOG, LEAD, MOST_PAUSES, PAUSE, WAVE
 from extender.scheduler.metrics import Metrics
 from extender.scheduler.routes import routes_for
 from extender.serve.listeners import Listener
@@ -36,6 +36,7 @@ class Bare:
         self._api, self._nodes = api, iter(nodes)
         self._planned: dict[str, str] = {}
         self._untried: dict[str, Json] = {}
+        self._ahead: set[str] = set()  # Nominated, and not yet tried.
         self._filling: dict[int, str] = {}
         self._counts: Counter[int] = Counter()
 
@@ -60,8 +61,10 @@ class Bare:
     async def filter(self, body: bytes) -> Json:
         self.put(pod := orjson.loads(body)["Pod"])
         self._untried.pop(self.key(pod), None)
-        if not pod["status"].get("nominatedNodeName") and len(self._untried) >= BACKLOG:
-            await asyncio.sleep(PAUSE)
+        self._ahead.discard(self.key(pod))
+        for _ in range(0 if pod["status"].get("nominatedNodeName") else MOST_PAUSES):
+            if len(self._untried) >= BACKLOG and len(self._ahead) < LEAD:
+                await asyncio.sleep(PAUSE)
         return {"NodeNames": [self._planned[self.key(pod)]]}
 
     async def bind(self, body: bytes) -> Json:
@@ -73,6 +76,7 @@ class Bare:
 
     async def _nominate(self, uid: str) -> None:
         if pod := self._untried.pop(uid, None):
+            self._ahead.add(uid)
             with suppress(ApiError):  # It was bound first.
                 await self._api.nominate(pod["namespace"], pod["name"], self._planned[uid])
 

@@ -69,11 +69,7 @@ class PodHandler:
         known = self._known_waiting(obj)
         if known and known.nominated and known.uid in self._ledger.reservations:
             return known  # In a burst nearly every filter call is for such a planned pod.
-        gangs = self._settings.gangs
-        pod = read_pod(obj, self._settings.resources, gangs.infer)
-        if pod and not gangs.enabled:
-            pod.gang = None
-        return pod if pod and (pod.size or pod.gang or pod.demand.problem) else None
+        return self._parse(obj)
 
     def key(self, obj: Json) -> str:
         return str(obj["metadata"]["uid"])
@@ -86,7 +82,7 @@ class PodHandler:
         ledger, uid = self._ledger, self.key(obj)
         if self._known_waiting(obj):
             return  # Both the reply to a write and the watch bring this version.
-        if (pod := self.read(obj)) is None:
+        if (pod := self._parse(obj)) is None:
             if neighbour := read_neighbour(obj):
                 ledger.observe_pod(neighbour, self._clock())
             elif ledger.known_pod(uid):
@@ -114,6 +110,13 @@ class PodHandler:
         self._ledger.forget_pod(key, self._clock())
         self._events.forget(key)
         self._log_if_freed(allocation)
+
+    def _parse(self, obj: Json) -> Pod | None:
+        gangs = self._settings.gangs
+        pod = read_pod(obj, self._settings.resources, gangs.infer)
+        if pod and not gangs.enabled:
+            pod.gang = None
+        return pod if pod and (pod.size or pod.gang or pod.demand.problem) else None
 
     def _known_waiting(self, obj: Json) -> Pod | None:
         """The ledger's own pod, if it has read this very version."""

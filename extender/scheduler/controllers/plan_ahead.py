@@ -12,9 +12,7 @@ from cachetools import TTLCache
 
 from extender.core import allocate
 from extender.core.allocation import Allocation
-from extender.core.pending import Cycle
 from extender.core.pod import Pod
-from extender.core.policies import lookahead
 from extender.core.refusal import Cause
 from extender.runtime.loops import for_each
 from extender.scheduler.context import Context
@@ -24,42 +22,37 @@ from extender.scheduler.verbs.filter import FilterResult
 BACKLOG = 8  # With fewer pods waiting, the scheduler would get to them before our write did.
 _BATCH = 256
 _MOST_PLANS = 2048  # What the scheduler gets through well within a reservation's life.
-WAVE = 16  # Pods that are nominated at once.
+WAVE = 32  # Pods that are nominated at once.
 _MEMORY = 15.0
 _EXPIRY_LAG = 1.0  # A reservation is gone this long after its timeout.
 PAUSE = 0.1
+MOST_PAUSES = 10
+LEAD = 256  # Plans that keep the scheduler busy for a while.
 
 
 class PlanAhead:
     def __init__(self, extender: Context, requeuer: Requeuer) -> None:
         self._extender, self._ledger, self._requeuer = extender, extender.ledger, requeuer
         self._plans: dict[str, Allocation] = {}
+        self._arrived = ""  # The pod of the latest filter call, for which a plan comes too late.
         self._nominees: deque[tuple[float, str]] = deque()  # When, and the pod's UID.
         # For each kind of pod, the nodes with room that the scheduler's own filters turned down.
         self._shut: TTLCache[Hashable, set[str]] = TTLCache(256, _MEMORY, extender.clock)
         self._nominations = extender.metrics.counter("nominations", "Pods planned ahead")
         self.loops = [extender.every(1.0, self._plan, on_change=0.05)]
 
-    async def hold_back(self, pod: Pod) -> None:
-        """Pause a scheduler that has outrun the nominations, to spare it the next searches."""
-        if pod.uid in self._plans and not pod.nominated:
-            del self._plans[pod.uid]
-            await asyncio.sleep(PAUSE)
+    async def hand_over(self, pod: Pod) -> None:
+        """Leave the pod's reservation to filter.
 
-    def confirm(self, pod: Pod, offered: set[str]) -> bool:
-        """End the pod's plan. True if it stands as filter's reservation, with nothing to choose."""
-        ledger, now, plan = self._ledger, self._extender.clock(), self._plans.pop(pod.uid, None)
-        if not (plan and ledger.reservations.get(pod.uid) is plan and offered == {plan.node}):
-            return False
-        if pod.gang or allocate.held_placement(ledger, pod, offered, now):
-            return False
-        if not allocate.may_take(ledger, pod, allocate.placement_of(plan), now):
-            return False
-        if lookahead.may_spoil(self._extender.handle, pod, plan.node):
-            return False
-        ledger.renew(plan, pod, now)
-        ledger.begin_cycle(pod, now).record(Cycle(pod, now))
-        return True
+        A scheduler that has outrun the nominations is paused, to spare it the next searches.
+        """
+        was_planned, self._arrived = self._plans.pop(pod.uid, None), pod.uid
+        if pod.nominated or not (was_planned or self._is_gaining()):
+            return
+        for _ in range(MOST_PAUSES):
+            await asyncio.sleep(PAUSE)
+            if not self._is_gaining():
+                break
 
     def learn(self, pod: Pod, offered: set[str]) -> None:
         """Note which nodes the scheduler allows for pods like this one."""
@@ -88,6 +81,13 @@ class PlanAhead:
             and len(self._ledger.untried) >= BACKLOG
         )
 
+    def _is_gaining(self) -> bool:
+        """Whether nominations are being stored, and the scheduler needs more of them."""
+        planned = len(self._plans)
+        if not self._nominees or planned >= min(LEAD, len(self._ledger.untried) - BACKLOG):
+            return False
+        return self._extender.clock() - self._nominees[-1][0] < 2 * PAUSE
+
     def _is_only_a_plan(self, allocation: Allocation) -> bool:
         uid = allocation.pod.uid
         return self._plans.get(uid) is allocation is self._ledger.reservations.get(uid)
@@ -105,9 +105,12 @@ class PlanAhead:
         unplanned.sort(key=lambda pod: -pod.priority)
         batch = unplanned[: min(_BATCH, _MOST_PLANS - len(self._plans))]
         allowed = {kind: self._allowed(pod) for kind, pod in {_kind(p): p for p in batch}.items()}
+        kinds = len(self._shut)
 
         async def plan_wave(first: int) -> None:
             """One step for many pods in a row keeps the processor's caches warm."""
+            if len(self._shut) > kinds:
+                return  # Pods of the new kind may come before these.
             plans = [self._reserve(pod, allowed[_kind(pod)]) for pod in batch[first : first + WAVE]]
             await for_each(filter(None, plans), self._nominate, WAVE)
 
@@ -133,6 +136,7 @@ class PlanAhead:
     def _may_plan(self, pod: Pod) -> bool:
         return (
             not pod.nominated
+            and pod.uid != self._arrived
             and pod.uid not in self._ledger.allocations
             and self._extender.handle.is_ours(pod)
             and self._ledger.fleets[pod.demand.resource].fits(pod.size)

@@ -22,11 +22,9 @@ class Verbs:
         request = wire.read_nodes_request(body, self._read_pod)
         if request.pod is None:
             return wire.filter_reply(request, FilterResult(request.names, {}))
-        await self._plan_ahead.hold_back(request.pod)
+        await self._plan_ahead.hand_over(request.pod)
         await self._service.admit()
         offered = set(request.names)
-        if self._plan_ahead.confirm(request.pod, offered):
-            return wire.filter_reply(request, FilterResult(offered, {}))
         self._plan_ahead.learn(request.pod, offered)
         verdict = filter_nodes(self._extender, self._pending.perform, request.pod, offered)
         if self._plan_ahead.give_way(verdict):

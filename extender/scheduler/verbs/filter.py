@@ -29,12 +29,17 @@ class FilterResult(NamedTuple):
 def filter_nodes(extender: Context, perform: Perform, pod: Pod, offered: set[str]) -> FilterResult:
     """The best node alone, with its set reserved; or all that fit, if others have a say."""
     ledger, now = extender.ledger, extender.clock()
-    if allocation := ledger.allocations.get(pod.uid):
-        if allocation.stage is not Stage.RESERVED:
-            return _already_placed(allocation, offered)
-        ledger.release(pod.uid)
+    allocation = ledger.allocations.get(pod.uid)
+    if allocation and allocation.stage is not Stage.RESERVED:
+        return _already_placed(allocation, offered)
     group = ledger.begin_cycle(pod, now)
-    if passed := _passing(extender, perform, pod, offered):
+    if allocation and _still_stands(extender, allocation, pod, offered):
+        ledger.renew(allocation, pod, now)
+        passed = [allocation.node]
+    else:
+        ledger.release(pod.uid)
+        passed = _passing(extender, perform, pod, offered)
+    if passed:
         group.record(Cycle(pod, now))
         return FilterResult(passed, {})
 
@@ -62,6 +67,17 @@ def grade_nodes(extender: Context, pod: Pod, offered: set[str]) -> dict[str, int
         return {allocation.node: TOP_GRADE}
     fleet = ledger.fleets[pod.demand.resource]
     return ledger.placer.grade(fleet, pod.workload, extender.clock(), offered)
+
+
+def _still_stands(extender: Context, reservation: Allocation, pod: Pod, offered: set[str]) -> bool:
+    """Whether there is nothing to choose, as is usual for a pod that was planned ahead."""
+    ledger, now = extender.ledger, extender.clock()
+    return (
+        offered == {reservation.node}
+        and not (pod.gang or allocate.held_placement(ledger, pod, offered, now))
+        and allocate.may_take(ledger, pod, allocate.placement_of(reservation), now)
+        and not lookahead.may_spoil(extender.handle, pod, reservation.node)
+    )
 
 
 def _passing(extender: Context, perform: Perform, pod: Pod, offered: set[str]) -> list[str]:
