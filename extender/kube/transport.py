@@ -24,7 +24,7 @@ _FAILURES = (aiohttp.ClientError, OSError, orjson.JSONDecodeError)
 _HEADERS = {"User-Agent": "fabricfit", "Accept": "application/json", "Accept-Encoding": "identity"}
 _RELOAD_SPACING = 1.0
 _CONNECTIONS = 256
-_CONNECT_SPACING = 0.02
+_IDLE_POLL, _IDLE_POLLS = 0.005, 4
 _STRIDE = 32
 _BUSY = 100  # Events in about a second.
 _BATCH_PAUSE = 0.1
@@ -61,8 +61,9 @@ class _SpacedConnector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         if not self._conns:  # The idle ones, of which aiohttp has no public count.
             async with self._connecting:
-                if not self._conns:
-                    await asyncio.sleep(_CONNECT_SPACING)
+                for _ in range(_IDLE_POLLS):
+                    if not self._conns:
+                        await asyncio.sleep(_IDLE_POLL)
         return await super().connect(*args, **kwargs)
 
 
