@@ -34,7 +34,10 @@ def unstarted(world):
 
 def needless_waits(world, *, despite):
     """`despite` has the notices that are no excuse: purposes of holds, or EVERY_NOTICE."""
-    yield from _waits(world, despite, lambda obj, other: False, "")
+    # A move may hold an idle set for its whole term, so the wait counts afresh from each.
+    moves = world.room_auditor.holds_for_moves() if despite is EVERY_NOTICE else 0
+    note = f" after {moves} holds for moves" if moves else ""
+    yield from _waits(world, despite, lambda obj, other: False, note)
 
 
 def needless_deference(world):

@@ -54,6 +54,10 @@ class RoomAuditor:
             is_short = gang in self._bereaved and len(members) < size
             self._first_members[gang] = set() if is_short else set(map(uid_of, members))
 
+    def holds_for_moves(self):
+        """How many there have been."""
+        return sum(why == "defrag" for _, why, _ in self._held)
+
     def partial_gangs(self):
         """Those that run without a member that was there when they started."""
         waiting = {uid_of(obj) for obj in self._api.pods.values() if not node_of(obj)}
