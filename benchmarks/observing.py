@@ -17,7 +17,7 @@ from fastapi import FastAPI
 from prometheus_client import CollectorRegistry, generate_latest
 
 from extender.core.policies.handle import Handle, Options
-from extender.serve.process import GC_THRESHOLDS
+from extender.serve.memory import GC_THRESHOLDS
 from extender.web.gauges import FleetCollector
 from extender.web.routes import page_routes
 from tests.doubles.pictured import NOW, busy_day

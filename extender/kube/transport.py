@@ -64,6 +64,8 @@ class _SpacedConnector(aiohttp.TCPConnector):
                 for _ in range(_IDLE_POLLS):
                     if not self._conns:
                         await asyncio.sleep(_IDLE_POLL)
+        for idle in self._conns.values():
+            idle.rotate()  # The latest goes first, so that those left by a burst can expire.
         return await super().connect(*args, **kwargs)
 
 

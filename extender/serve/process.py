@@ -1,7 +1,6 @@
 """The `fabricfit serve` process."""
 
 import asyncio
-import gc
 import signal
 import time
 from functools import partial
@@ -17,20 +16,15 @@ from extender.scheduler.manager import Manager
 from extender.scheduler.routes import health_routes, verb_routes
 from extender.serve.assembly import assemble
 from extender.serve.listeners import Listener
+from extender.serve.memory import collect_young, trim_heap, tune_collector
 from extender.serve.settings import ServeSettings
 from extender.web.gauges import FleetCollector
 from extender.web.routes import Stale, page_routes
 
-# The ledger is many long-lived objects with no cycles. At the default thresholds the collector
-# would walk them all every few seconds, in the middle of a filter call. At these, the two young
-# generations stay small enough to walk in a few milliseconds.
-GC_THRESHOLDS = (2_000, 1, 50_000)
-
 
 async def run(settings: ServeSettings) -> None:
     """Serve until SIGTERM or SIGINT."""
-    gc.freeze()
-    gc.set_threshold(*GC_THRESHOLDS)
+    tune_collector()
     async with connect(Credentials(settings.kubeconfig)) as api:
         service = assemble(api.transport, settings, time.time)
         registry = service.extender.metrics.registry
@@ -48,17 +42,13 @@ async def run(settings: ServeSettings) -> None:
             loops = [
                 service.run(),
                 _read_gang_sizes(api, service.extender),
-                repeat("collecting garbage", _collect_young, every=0.2),
+                repeat("collecting garbage", collect_young, every=0.2),
+                repeat("trimming the heap", trim_heap, every=30),
             ]
             running = [tasks.create_task(each) for each in loops]
             await asyncio.gather(*(listener.listen() for listener in listeners))
             for task in running:
                 task.cancel()
-
-
-async def _collect_young() -> None:
-    """Objects that replace older ones do not count towards a threshold, so they would pile up."""
-    gc.collect(1)
 
 
 async def _read_gang_sizes(api: Api, extender: Context) -> None:

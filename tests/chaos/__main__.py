@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 
 import psutil
 
@@ -28,7 +29,7 @@ QUIET = 25.0  # Seconds. Longer than any backoff, and far shorter than a parked 
 LONGEST_SETTLING = 600.0
 SPARED_FROM = 0.5  # In this last share of the run no extender is killed, so that a leak would show.
 MOST_GROWTH = 25  # MiB
-LONG_RUN = 30_000  # Pods. By then the caches and the pool of connections have filled.
+LONG_RUN = 30_000  # Pods. By then the caches have filled.
 MOST_LATE_GROWTH = 2  # MiB, over the last tenth of a long run.
 MOST_CALLS_PER_POD = 8
 MOST_REFUSED_PER_SECOND = 200
@@ -149,11 +150,16 @@ def judge(run, auditor):
         problems += [f"{f.__name__} never happened" for f in FAULTS if not run.faults[f.__name__]]
     for name, sizes in run.memory.items():
         if sizes:
-            steps = [sizes[(len(sizes) - 1) * step // 5] for step in range(6)]
-            print(f"{name} over the second half, in MiB: {', '.join(f'{s:.1f}' for s in steps)}")
+            # A burst of connections raises the size for a while. A leak raises its floor.
+            edges = pairwise(len(sizes) * step // 5 for step in range(6))
+            floors = [min(sizes[first : last + 1]) for first, last in edges]
+            print(
+                f"{name}'s least MiB in each of the last five tenths: "
+                f"{', '.join(f'{floor:.1f}' for floor in floors)}; at most {max(sizes):.1f}"
+            )
             if sizes[-1] - sizes[0] > MOST_GROWTH:
                 problems.append(f"the {name}'s memory grew")
-            if run.options.pods >= LONG_RUN and steps[-1] - steps[-2] > MOST_LATE_GROWTH:
+            if run.options.pods >= LONG_RUN and floors[-1] - max(floors[:-1]) > MOST_LATE_GROWTH:
                 problems.append(f"the {name}'s memory did not level off")
     for process in (*run.world.extenders, *run.world.plugins):
         if "Traceback" in process.log():

@@ -16,14 +16,15 @@ clusters: [{name: test, cluster: {server: "http://127.0.0.1:%d"}}]
 
 @pytest.fixture
 def burst(desk, tmp_path):
-    """Sends requests all at once, and counts the connections on which they arrive."""
+    """Sends requests all at once and more in turn, and lists the connections that they use."""
 
-    async def send(requests, before_reply):
-        peers = set()
+    async def send(requests, before_reply, in_turn=0):
+        peers = []
 
         async def answer(request):
-            peers.add(request.transport.get_extra_info("peername"))
-            await before_reply()
+            peers.append(request.transport.get_extra_info("peername"))
+            if len(peers) <= requests:
+                await before_reply()
             return web.json_response({})
 
         app = web.Application()
@@ -32,14 +33,21 @@ def burst(desk, tmp_path):
             (kubeconfig := tmp_path / "kubeconfig").write_text(KUBECONFIG % server.port)
             async with connect(Credentials(kubeconfig), timeout=60) as api:
                 await asyncio.gather(*(api.call("GET", PODS) for _ in range(requests)))
-        return len(peers)
+                for _ in range(in_turn):
+                    await api.call("GET", PODS)
+        return peers
 
     return send
 
 
 async def test_a_burst_uses_the_connections_that_come_free(burst):
-    assert await burst(40, lambda: asyncio.sleep(0)) < 40
+    assert len(set(await burst(40, lambda: asyncio.sleep(0)))) < 40
 
 
 async def test_requests_that_hang_do_not_keep_the_next_ones_back(burst):
-    assert await burst(40, asyncio.Barrier(40).wait) == 40
+    assert len(set(await burst(40, asyncio.Barrier(40).wait))) == 40
+
+
+async def test_connections_that_only_a_burst_needed_are_left_to_expire(burst):
+    peers = await burst(10, asyncio.Barrier(10).wait, in_turn=10)
+    assert len(set(peers[10:])) == 1
